@@ -20,7 +20,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-ENVS = Path(__file__).resolve().parent.parent / ".envs"
+ENVS = (Path(__file__).resolve().parent.parent / ".envs").resolve()  # work trees may link to one set
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 # PyPI's builds of these don't import beside a CPU torch, and a text model needs none of them.
 NOT_NEEDED = {"torch", "torchaudio", "torchcodec", "torchvision"}
@@ -40,7 +40,7 @@ RECIPES = {
         torch="2.13.0",
         vllm="0.32.0",
         cpu_wheel_sha256="ad44bdad85566b1532aa95066d6c92a5f6715867efe7df9cf2178f182af814c6",
-        packages=("transformers==5.19.0", "trl==1.17.1", "ray[default]==2.61.0"),
+        packages=("transformers==5.19.0", "trl==1.17.1", "ray[default]==2.61.0", "peft", "wandb"),
         # Enough of verl to run its validation. It stays off the path, since it supports none of the versions above.
         without_dependencies=(
             f"--target={ENVS / 'current' / 'verl'}",
@@ -55,6 +55,13 @@ RECIPES = {
         cpu_wheel_sha256="95cef180a98d7e80c623dd911d23c38827b90dc909f079dcac41da421f17acf4",
         packages=("transformers==4.57.6", "trl==1.0.0", "orjson"),
         without_dependencies=("sglang==0.5.3",),  # tests/rigs/sglang_on_cpu.py makes it start
+    ),
+    # verl with the torch, transformers and vLLM that it pins. Its default trainer imports TransferQueue.
+    "verl": Recipe(
+        torch="2.11.0",
+        vllm="0.24.0",
+        cpu_wheel_sha256="032179e3818c66e80f896e98fc044ae4b98dc6e87c696f516d64d34000b6676d",
+        packages=("transformers==5.9.0", "verl==0.9.1", "TransferQueue==0.1.11", "ray[default]==2.61.0"),
     ),
 }
 
