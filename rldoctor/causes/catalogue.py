@@ -14,7 +14,7 @@ Catalogue = Mapping[str, Cause]
 
 BUILT_IN = os.path.join(os.path.dirname(__file__), "data")
 ENTRY_POINT_GROUP = "rldoctor.causes"
-_GROUPS = ("network", "GPUs", "memory", "weight sync", "settings", "software", "cluster", "symptoms")
+_GROUPS = ("network", "GPUs", "memory", "weight sync", "data", "settings", "software", "cluster", "symptoms")
 
 
 def load_catalogue(folders: Sequence[str] = ()) -> Catalogue:
