@@ -14,11 +14,11 @@ import sys
 import time
 from pathlib import Path
 
-from rldoctor.allocation import allocated_gpus
 from rldoctor.children.workspace import Workspace
-from rldoctor.deadline import Deadline
+from rldoctor.core.deadline import Deadline
 from rldoctor.host import Host
 from rldoctor.host.sockets import free_port
+from rldoctor.job.allocation import allocated_gpus
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.server import Kind
 from rldoctor.sync.throwaway import LOOPBACK, Setup, confined, start_server

@@ -10,17 +10,18 @@ import sys
 import time
 from dataclasses import replace
 
-from rldoctor.cluster import slurm, wire
-from rldoctor.cluster.agent import Agent
-from rldoctor.cluster.briefing import options_for_node
-from rldoctor.cluster.compare import compare
-from rldoctor.cluster.ledger import Ledger
-from rldoctor.cluster.orders import Checked
-from rldoctor.findings import Evidence, Finding, Severity, Status
-from rldoctor.options import Level, Options
+from rldoctor.checking.session import session
+from rldoctor.cluster.link import wire
+from rldoctor.cluster.node.agent import Agent
+from rldoctor.cluster.node.briefing import options_for_node
+from rldoctor.cluster.node.orders import Checked
+from rldoctor.cluster.results.ledger import Ledger
+from rldoctor.cluster.schedulers import slurm
+from rldoctor.cluster.survey.compare import compare
+from rldoctor.core.findings import Evidence, Finding, Severity, Status
+from rldoctor.core.options import Level, Options
+from rldoctor.core.results import CheckReport, CheckResult
 from rldoctor.report import check_text
-from rldoctor.results import CheckReport, CheckResult
-from rldoctor.session import session
 
 TARGET_S = 2
 SCREEN_LINES = 50

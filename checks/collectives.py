@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rldoctor.collective import STAGES, GroupResult, run_local_group
+from rldoctor.core.text import count, duration, listing
 from rldoctor.host.gpus import Gpu
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
-from rldoctor.probe_failure import shared_fault
-from rldoctor.text import count, duration, listing
+from rldoctor.probing.collective import STAGES, GroupResult, run_local_group
+from rldoctor.probing.failure import shared_fault
 
 _LONGEST_S = 180
 # A group that had this long and still hangs in a collective is stuck, and not just slow.

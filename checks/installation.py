@@ -2,27 +2,26 @@
 
 import os
 
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
+from rldoctor.core.textfile import read_text_file
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.plugin import Context
-from rldoctor.textfile import read_text_file
 
 
 def why_out_of_sight(context: Context, process: Process) -> str | None:
     """Why no Python of this machine, as it is now, has the process's packages."""
-    launch = process.launch
-    if image := launch.container if launch else context.job.container:
+    if image := process.container if process.program else context.job.container:
         return f"this machine's packages are not the job's; run rldoctor inside the container {image}"
-    if launch and (package := launch.command.files.reinstalled):
+    if package := process.files.reinstalled:
         return f"the script installs another {package} first; run rldoctor after that step"
     return None
 
 
 def executable_of(context: Context, process: Process) -> str:
     """A script may start its server from another environment than its trainer."""
-    own = process.launch.python if process.launch and not context.options.python else None
+    own = process.program.python if process.program and not context.options.python else None
     return own if own and os.path.dirname(own) != os.path.dirname(context.job.python) else context.job.python
 
 

@@ -4,10 +4,10 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from rldoctor.core.text import count, duration, listing
 from rldoctor.host.cgroup import read_cgroup
 from rldoctor.host.kernel import recent_kernel_lines
 from rldoctor.plugin import Check, Context, Evidence, Finding, Outcome, Severity
-from rldoctor.text import count, duration, listing
 
 _CAUSES = ("gpu-oom", "host-oom")
 _RECENT_S = 6 * 3600

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from rldoctor.findings import Word
+from rldoctor.core.findings import Word
 
 from . import memory_limit, surroundings
 from .scenario import LOG, Scenario

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rldoctor.findings import Word
+from rldoctor.core.findings import Word
 
 from .scenario import Scenario
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import check, explain
-    from .errors import InputError
-    from .findings import Evidence, Finding, Severity, Status
+    from .core.errors import InputError
+    from .core.findings import Evidence, Finding, Severity, Status
+    from .core.results import CheckReport, CheckResult
     from .logs import Diagnosis, Explanation
-    from .results import CheckReport, CheckResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     """Names are imported on first use, so that each command pays only for what it needs."""
     if name in __all__:
-        for home in ("errors", "findings", "results", "api", "logs"):
+        for home in ("core.errors", "core.findings", "core.results", "api", "logs"):
             if found := getattr(import_module(f".{home}", __name__), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

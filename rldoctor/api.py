@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .settings import load_settings, merge_settings, options_from
+from .checking.option_sources import load_settings, merge_settings, options_from
 
 if TYPE_CHECKING:
+    from .checking.runner import Progress
+    from .core.options import Options
+    from .core.results import CheckReport
     from .logs import Explanation
-    from .options import Options
-    from .results import CheckReport
-    from .runner import Progress
 
 PathName = str | os.PathLike[str]
 
@@ -52,7 +52,7 @@ def run_options(options: Options, progress: Progress | None = None) -> CheckRepo
         from .cluster import check_cluster
 
         return check_cluster(options, progress)
-    from .runner import run_checks
+    from .checking.runner import run_checks
 
     return run_checks(options, progress)
 

@@ -3,7 +3,7 @@
 Usage: .venv/bin/python scripts/framework_tables.py [--cache FOLDER] PACKAGE [VERSION...]
 
 The table is rebuilt from the releases that it lists and those given. Their wheels are downloaded, never imported.
-Before adding a release, compare its validation with checks/config_rules: a release in the table is judged as known.
+Before adding a release, compare its validation with the framework's rules: a release in the table is judged as known.
 """
 
 import argparse
@@ -17,10 +17,11 @@ from typing import Any
 
 from packaging.version import Version
 
-from rldoctor.job.frameworks import all_frameworks
-from rldoctor.job.frameworks.definitions import TABLES, Source
+from rldoctor.core.frameworks import frameworks
+from rldoctor.job.reading.definitions import Source
 
-SOURCES = {source.package: source for framework in all_frameworks() for source in framework.sources}
+READERS = [framework.part("reader") for framework in frameworks().values()]
+SOURCES = {source.package: source for reader in READERS for source in getattr(reader, "SOURCES", ())}
 PLATFORMS = ["manylinux1_x86_64", "manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor in range(17, 40))]
 WHEEL_OPTIONS = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--ignore-requires-python"]
 
@@ -69,7 +70,7 @@ def main() -> None:
     parser.add_argument("package", choices=sorted(SOURCES))
     parser.add_argument("versions", nargs="*")
     arguments = parser.parse_args()
-    path = TABLES / f"{arguments.package}.json"
+    path = SOURCES[arguments.package].table
     listed = json.loads(path.read_bytes())["releases"] if path.exists() else []
     releases = sorted({*listed, *arguments.versions}, key=Version)
     with tempfile.TemporaryDirectory() as scratch:

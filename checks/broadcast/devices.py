@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from rldoctor.core.text import listing
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.visibility import VARIABLE
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context
-from rldoctor.text import listing
 
 
 def usable_gpus(context: Context) -> list[Gpu]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from rldoctor.core.text import one_line, size
 from rldoctor.plugin import Context, Finding, Outcome, Severity, Status
 from rldoctor.sync import sglang, vllm_native
 from rldoctor.sync.protocol import Group, Protocol, Sample, Tensor, Transport
@@ -11,7 +12,6 @@ from rldoctor.sync.server import Kind, Server
 from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
 from rldoctor.sync.trl import TrlServer
 from rldoctor.sync.web import KEY_VARIABLE, Client
-from rldoctor.text import one_line, size
 
 from ..server import judge
 from ..server.reaching import contact, state

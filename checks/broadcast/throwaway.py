@@ -8,12 +8,13 @@ from pathlib import Path
 from packaging.version import Version
 
 from rldoctor.children.probe import ProbeResult
+from rldoctor.core.text import one_line
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.sockets import free_port
 from rldoctor.job.model import Engine, Process, Role, SyncProtocol
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
-from rldoctor.probe_failure import shared_fault
+from rldoctor.probing.failure import shared_fault
 from rldoctor.sync.blame import broke_in_our_code
 from rldoctor.sync.protocol import Protocol, Sample, Tensor, Transport
 from rldoctor.sync.server import Kind
@@ -21,7 +22,6 @@ from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch,
 from rldoctor.sync.throwaway import LOOPBACK, Setup, Throwaway, confined, furnish, start_server
 from rldoctor.sync.tiny_model import NORM, TinyModel, write_tiny_model
 from rldoctor.sync.web import Client
-from rldoctor.text import one_line
 
 from .devices import env_on, usable_gpus, why_no_gpu
 from .verdicts import NCCL_FIX, disabled_communicator, explained, out_of_time, stage_data

@@ -11,7 +11,7 @@ from rldoctor.host.sockets import free_port
 from rldoctor.job.model import Process, SyncProtocol, WeightSync
 from rldoctor.job.values import known, known_variables
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
-from rldoctor.probe_failure import shared_fault
+from rldoctor.probing.failure import shared_fault
 from rldoctor.sync.blame import broke_in_our_code
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.throwaway import confined

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from rldoctor.core.text import duration, size
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.models import model_on_disk
 from rldoctor.plugin import Context, Evidence, Finding, Severity
 from rldoctor.sync.session import StageFailed, Stopwatch
-from rldoctor.text import duration, size
 
 NCCL_FIX = (
     "Have NCCL say why, on both sides:\n  export NCCL_DEBUG=INFO\n"

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
 
-from ..edits import to_paste
 from ..installation import executable_of, python_of, why_out_of_sight
 from .asking import Answer, ask_vllm
 from .framework_rules import framework_refusal

@@ -1,10 +1,10 @@
 """Frameworks that refuse pipeline parallelism for rollouts, whichever vLLM is installed."""
 
-from rldoctor.errors import InputError
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.errors import InputError
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.textfile import read_text_file
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import Role
-from rldoctor.textfile import read_text_file
 
 from .layout import Layout
 

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from rldoctor.findings import Evidence
+from rldoctor.core.findings import Evidence
+from rldoctor.job.edits import engine_edit, to_paste
 from rldoctor.job.model import Engine, Process
 from rldoctor.job.values import Value, known
 from rldoctor.models import Model, model_of, tensor_parallel_sizes
-
-from ..edits import engine_edit, to_paste
 
 
 @dataclass(frozen=True)

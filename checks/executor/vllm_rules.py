@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import listing
 from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.edits import engine_edit, to_paste
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.models import tensor_parallel_problem, tensor_parallel_sizes
-from rldoctor.text import listing
 
-from ..edits import engine_edit, to_paste
 from ..installation import is_from_checkout
 from .layout import Layout
 from .model_classes import class_without_pp

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from rldoctor.allocation import claims, job_gpus
+from rldoctor.core.text import listing
 from rldoctor.host.gpus import Gpu
+from rldoctor.job.allocation import claims, job_gpus
 from rldoctor.plugin import Check, Context, Level, Outcome
-from rldoctor.text import listing
 
 from .driver import without_gpus
 from .health import health_findings

@@ -1,15 +1,15 @@
 """How sure we are of the GPUs that a job gets, and which it could take instead."""
 
-from rldoctor.allocation import Claim, allocated_gpus, claims
+from rldoctor.core.text import count
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.peers import has_peers
 from rldoctor.host.scheduler import job_id
 from rldoctor.host.visibility import VARIABLE
+from rldoctor.job.allocation import Claim, allocated_gpus, claims
 from rldoctor.job.manual import LAYOUT
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Severity
-from rldoctor.text import count
 
 _ORDER = "CUDA_DEVICE_ORDER"
 

@@ -2,10 +2,10 @@
 
 import os
 
+from rldoctor.core.text import count
 from rldoctor.host.gpus import GpuInventory
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
-from rldoctor.text import count
 
 from .choice import states_its_need
 

@@ -1,9 +1,9 @@
 """Faults that the cards themselves report."""
 
-from rldoctor.allocation import Claim
+from rldoctor.core.text import count
 from rldoctor.host.gpus import Gpu
+from rldoctor.job.allocation import Claim
 from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.text import count
 
 from .choice import move_to_free_gpus, severity_for
 

@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Sequence
 
-from rldoctor.allocation import Claim
+from rldoctor.core.text import count, listing
+from rldoctor.job.allocation import Claim
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
-from rldoctor.probe_failure import shared_fault
-from rldoctor.text import count, listing
+from rldoctor.probing.failure import shared_fault
 
 from .choice import states_its_need
 

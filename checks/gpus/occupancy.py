@@ -1,14 +1,14 @@
 """Who is on the job's GPUs already. Judged by memory, since containers hide pids."""
 
-from rldoctor.allocation import Claim
+from rldoctor.core.text import listing, size
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.processes import ProcessInfo, process_info, shares_the_hosts_pids
 from rldoctor.host.scheduler import job_id
 from rldoctor.host.visibility import VARIABLE, visible_gpus
+from rldoctor.job.allocation import Claim
 from rldoctor.job.model import Process
-from rldoctor.ownership import in_our_allocation, running_servers, server_pids
 from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.text import listing, size
+from rldoctor.probing.ownership import in_our_allocation, running_servers, server_pids
 
 from .choice import move_to_free_gpus, severity_for
 

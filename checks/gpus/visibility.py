@@ -1,11 +1,11 @@
 """Does the process see as many GPUs as it needs, and only those that are its to use?"""
 
-from rldoctor.allocation import Claim, allocated_gpus
+from rldoctor.core.text import count, listing
 from rldoctor.host.scheduler import job_id
 from rldoctor.host.visibility import VARIABLE
+from rldoctor.job.allocation import Claim, allocated_gpus
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.text import count, listing
 
 from .choice import move_to_free_gpus, states_its_need
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rldoctor.findings import Severity
+from rldoctor.core.findings import Severity
 from rldoctor.host.peers import awaits_allocation, place_of
 from rldoctor.job.model import Process, Role
 from rldoctor.job.values import known

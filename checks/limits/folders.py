@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rldoctor.deadline import Deadline, call_within
-from rldoctor.findings import Evidence, Finding, Severity, Word
+from rldoctor.core.deadline import Deadline, call_within
+from rldoctor.core.findings import Evidence, Finding, Severity, Word
+from rldoctor.core.text import listing, size
 from rldoctor.host.disks import FULL, Disk, inspect_disk
 from rldoctor.host.peers import place_of
 from rldoctor.job.model import PathUse, Process, Role
 from rldoctor.job.settings import assignment
 from rldoctor.job.values import Origin, Value, known, known_variables
 from rldoctor.plugin import Context
-from rldoctor.text import listing, size
 
 from .demand import Demand, uses_ray
 

@@ -6,10 +6,10 @@ import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import count, size
 from rldoctor.host.cgroup import Cgroup, read_cgroup
 from rldoctor.host.rdma import rdma_ports
-from rldoctor.text import count, size
 
 from .demand import Demand
 

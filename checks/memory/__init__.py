@@ -3,12 +3,12 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from rldoctor.core.text import size
 from rldoctor.job.model import Engine, Process
 from rldoctor.job.values import Origin, Value, known
 from rldoctor.models import Model, is_edited, model_on_disk
 from rldoctor.models.budget import within_reason
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
-from rldoctor.text import size
 
 from ..installation import python_of
 from .cards import cards_of

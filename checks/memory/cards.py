@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from rldoctor.allocation import claims
 from rldoctor.host.gpus import Gpu
+from rldoctor.job.allocation import claims
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context, Level
 

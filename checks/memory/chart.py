@@ -1,8 +1,8 @@
 """A budget as bars, in plain ASCII."""
 
+from rldoctor.core.text import one_line
 from rldoctor.models.budget import Phase
 from rldoctor.models.sizes import GIB
-from rldoctor.text import one_line
 
 from .plan import Plan
 

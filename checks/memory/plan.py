@@ -5,7 +5,8 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from rldoctor.findings import Evidence, Severity
+from rldoctor.core.findings import Evidence, Severity
+from rldoctor.core.text import size
 from rldoctor.host.visibility import VARIABLE
 from rldoctor.job.model import Process, Training
 from rldoctor.job.values import Value, known
@@ -14,7 +15,6 @@ from rldoctor.models.budget import Phase, Share, engine_room, phases
 from rldoctor.models.engine_memory import EngineNeed, engine_need
 from rldoctor.models.sizes import GIB
 from rldoctor.models.training_memory import sharing_gpus
-from rldoctor.text import size
 
 from ..executor.vllm_rules import NEWEST_KNOWN
 from .cards import NODE_GPUS, Cards

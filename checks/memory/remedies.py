@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rldoctor.findings import Severity
+from rldoctor.core.findings import Severity
+from rldoctor.core.text import count, listing
+from rldoctor.job.edits import edit, engine_edit, to_paste
 from rldoctor.job.model import Engine, Process, Role
 from rldoctor.job.values import Origin, Value, known
 from rldoctor.models import tensor_parallel_sizes
 from rldoctor.models.budget import engine_room
 from rldoctor.models.training_memory import sharing_gpus
-from rldoctor.text import count, listing
 
-from ..edits import edit, engine_edit, to_paste
 from .cards import NODE_GPUS
 from .plan import Plan, Problem
 from .training_edits import LORA_RANK, more_gpus_edits, training_edits

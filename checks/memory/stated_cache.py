@@ -2,11 +2,11 @@
 
 import re
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import size
+from rldoctor.job.edits import engine_edit, to_paste
 from rldoctor.job.settings import assignment
-from rldoctor.text import size
 
-from ..edits import engine_edit, to_paste
 from .plan import Plan
 
 _UNITS = {"": 1} | {unit: (1024 if unit.isupper() else 1000) ** ("kmgt".index(unit.lower()) + 1) for unit in "kmgtKMGT"}

@@ -1,9 +1,9 @@
 """Spell a change to how a job trains the way that its framework and launcher take it."""
 
+from rldoctor.job.edits import edit
 from rldoctor.job.model import Process, Training
 from rldoctor.job.values import Value, known
 
-from ..edits import edit
 from .cards import NODE_GPUS
 
 LORA_RANK = 16
@@ -35,7 +35,7 @@ def _trl_edit(process: Process, training: Training, field: str) -> str:
     is_sharded = known(training.sharding) not in ("none", None)
     if is_sharded and (setting.startswith("zero_optimization") or setting.lstrip("-") == "deepspeed"):
         return f"{_DEEPSPEED_FILE[field]}  # under zero_optimization in DeepSpeed's config file"
-    if process.launch is None or "accelerate" in process.launch.launchers:
+    if process.program is None or "accelerate" in process.program.launchers:
         excluded = ", without --multi_gpu" if field == "sharding" and setting in ("--multi_gpu", "--multi-gpu") else ""
         return f"{(_FSDP if 'fsdp' in setting else _ACCELERATE)[field]}  # for accelerate launch{excluded}"
     return f"{_ACCELERATE[field]}  # with accelerate launch as the launcher"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import count, listing
 from rldoctor.host.rdma import RdmaPort, selected_by
 from rldoctor.job.settings import assignment
 from rldoctor.job.values import known
-from rldoctor.text import count, listing
 
 from .situation import Situation
 

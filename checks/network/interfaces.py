@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Iterator
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import listing
 from rldoctor.host.interfaces import Address
 from rldoctor.host.picks import GLOO, NCCL, VLLM, Pick, setting_for
 from rldoctor.job.spread import engine_spans_nodes, may_do_without_gloo
 from rldoctor.job.values import known
 from rldoctor.plugin import Context
-from rldoctor.text import listing
 
 from .situation import Situation
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
 from rldoctor.host.addresses import Lookup, ip_literal, means_this_machine
 from rldoctor.host.interfaces import owner
 from rldoctor.job.model import PortUse, Process
@@ -64,7 +64,7 @@ def _unresolved_master(case: Situation, master: Lookup, origin: Origin) -> Findi
 def _dials_on_one_node(process: Process) -> bool:
     """torchrun with a fixed port does; other launchers use loopback there, whatever they are told."""
     fixed = any(port.use is PortUse.MASTER and not port.guess for port in process.ports)
-    return fixed and process.launch is not None and "torchrun" in process.launch.launchers
+    return fixed and process.launched_by("torchrun")
 
 
 def _loopback_master(case: Situation, master: Lookup, origin: Origin) -> Finding:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rldoctor.findings import Evidence, Severity
+from rldoctor.core.findings import Evidence, Severity
 from rldoctor.host.addresses import Lookup, look_up, look_up_own_name, means_this_machine
 from rldoctor.host.interfaces import Address, owner, source_address
 from rldoctor.host.peers import awaits_allocation, place_of

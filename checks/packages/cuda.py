@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 
-from rldoctor.errors import InputError
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.errors import InputError
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.textfile import read_text_file
 from rldoctor.host.gpus import GpuInventory
 from rldoctor.host.interpreter import Interpreter
-from rldoctor.textfile import read_text_file
+from rldoctor.job.edits import to_paste
 
-from ..edits import to_paste
 from .fitting import pip_install
 
 # NVIDIA's minor-version compatibility: one driver runs every CUDA of a major version.

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from rldoctor.errors import InputError
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.errors import InputError
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import listing
+from rldoctor.core.textfile import read_text_file
 from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Process, Role
 from rldoctor.job.settings import assignment
-from rldoctor.text import listing
-from rldoctor.textfile import read_text_file
 
-from ..edits import to_paste
 from ..installation import is_on_own_path
 from .fitting import pip_install
 from .usage import Usage

@@ -56,6 +56,6 @@ def _loaded_by(process: Process) -> set[str]:
         names |= {"ray", "flash-attn"}
     if process.engine and known(process.engine.executor) == "ray":
         names.add("ray")
-    if process.launch and any("flash_attention_2" in word.text for word in process.launch.arguments):
+    if process.program and any("flash_attention_2" in word.text for word in process.program.arguments):
         names.add("flash-attn")
     return names

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from rldoctor.findings import Evidence, Finding, Severity
+from rldoctor.core.findings import Evidence, Finding, Severity
+from rldoctor.core.text import listing
 from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Process
-from rldoctor.text import listing
 
-from ..edits import to_paste
 from .demands import ENGINES, WATCHED, Demand, installed_demands
 from .fitting import fitting_set, pip_install, rebuild_flash_attn
 from .usage import Usage

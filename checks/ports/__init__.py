@@ -3,6 +3,7 @@
 import os
 import re
 
+from rldoctor.core.text import listing
 from rldoctor.host import scheduler
 from rldoctor.host.addresses import resolve
 from rldoctor.host.peers import place_of
@@ -10,9 +11,8 @@ from rldoctor.host.processes import ProcessInfo, user_name
 from rldoctor.host.sockets import Hold, PortState, inspect_port
 from rldoctor.job.model import IfBusy, Port, PortUse, Process
 from rldoctor.job.values import Value, known
-from rldoctor.ownership import in_our_allocation, running_server_ports
 from rldoctor.plugin import Check, Context, Evidence, Finding, Outcome, Severity
-from rldoctor.text import listing
+from rldoctor.probing.ownership import in_our_allocation, running_server_ports
 
 from .moving import master_is_local, move_port
 

@@ -5,17 +5,17 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from rldoctor.allocation import claims
+from rldoctor.core.text import listing
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.processes import shares_the_hosts_pids, with_descendants
 from rldoctor.host.visibility import VARIABLE, visible_gpus
+from rldoctor.job.allocation import claims
+from rldoctor.job.edits import edit, to_paste
 from rldoctor.job.values import known
 from rldoctor.models import Model, find_model
 from rldoctor.plugin import Evidence, Finding, Severity
 from rldoctor.sync.server import Server
-from rldoctor.text import listing
 
-from ..edits import edit, to_paste
 from .commands import expected_command
 from .target import Target
 

@@ -4,6 +4,7 @@ import os
 import shlex
 from dataclasses import replace
 
+from rldoctor.core.text import listing
 from rldoctor.host.processes import with_descendants
 from rldoctor.host.sockets import Hold, PortState, free_port, inspect_port
 from rldoctor.job.model import Port, PortUse
@@ -11,7 +12,6 @@ from rldoctor.job.values import Origin, Value, known
 from rldoctor.plugin import Evidence, Finding, Level, Severity
 from rldoctor.sync import trl
 from rldoctor.sync.server import Kind, Server
-from rldoctor.text import listing
 
 from ..ports.moving import move_port
 from .target import Target

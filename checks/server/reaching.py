@@ -5,14 +5,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from rldoctor.core.text import duration
 from rldoctor.host.proxies import Proxy, exemption, proxy_for
+from rldoctor.job.edits import to_paste
 from rldoctor.plugin import Evidence, Finding, Severity
 from rldoctor.sync.survey import Survey, survey
 from rldoctor.sync.vllm_native import failed_forward_pass
 from rldoctor.sync.web import KEY_VARIABLE, PATIENCE_S, NoReply, Reply, Trouble
-from rldoctor.text import duration
 
-from ..edits import to_paste
 from .commands import expected_command, serve_command
 from .target import Target
 

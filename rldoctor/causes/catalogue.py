@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .files import read_cause
 from .model import Cause
 

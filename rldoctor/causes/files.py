@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 import tomli
 
-from ..errors import InputError
-from ..text import listing
-from ..textfile import read_text_file
+from ..core.errors import InputError
+from ..core.text import listing
+from ..core.textfile import read_text_file
 from .literals import MIN_LENGTH, required_literals, shortest
 from .model import FRAMEWORKS, Cause, Fix, Phase, Signature, Strength, Variant
 from .templates import names_in

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..findings import Word
+from ..core.findings import Word
 
 
 class Strength(Word):

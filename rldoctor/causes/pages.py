@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from ..text import listing
+from ..core.text import listing
 from .model import Cause, Fix, Strength, Variant
 from .templates import outline
 

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..text import listing
+from ..core.text import listing
 
 # Not `${VARIABLE}`, and not JSON.
 _FIELD = re.compile(r"(?<!\$)\{(?P<expression>[a-z_(\d][\w ()+*/%,.-]*)(?:\|(?P<default>[^{}]*))?\}")

@@ -1,4 +1,4 @@
-"""Run a program of `rldoctor.probes` in the job's Python, and listen to it."""
+"""Run a probe in the job's Python, and listen to it. A probe is a module of `rldoctor.probes`, or a plug-in's file."""
 
 import contextlib
 import json
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..deadline import Deadline
-from ..text import one_line
+from ..core.deadline import Deadline
+from ..core.text import one_line
 from .workspace import Workspace
 
 LAUNCHER = Path(__file__).resolve().parent.parent / "probes" / "_launch.py"
@@ -61,7 +61,7 @@ class Probe:
         self,
         workspace: Workspace,
         python: str,
-        name: str,
+        name: str | Path,
         arguments: Mapping[str, Any],
         env: Mapping[str, str],
         *,
@@ -72,7 +72,7 @@ class Probe:
         self.ended = False
         reading, writing = os.pipe()
         try:
-            command = [python, str(LAUNCHER), name, str(writing)]
+            command = [python, str(LAUNCHER), str(name), str(writing)]
             self.child = workspace.spawn(command, env, pass_fds=[writing], grace_s=grace_s)
         except OSError:
             os.close(reading)
@@ -131,7 +131,7 @@ class Probe:
 def run_probe(
     workspace: Workspace,
     python: str,
-    name: str,
+    name: str | Path,
     arguments: Mapping[str, Any],
     env: Mapping[str, str],
     deadline: Deadline,

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ..deadline import Deadline
+from ..core.deadline import Deadline
 from . import janitor
 
 OUTPUT_LIMIT = 4 << 20

@@ -11,8 +11,8 @@ from typing import NoReturn
 import click
 
 from .. import __version__
-from ..errors import InputError
-from ..text import one_line
+from ..core.errors import InputError
+from ..core.text import one_line
 
 # A sub-command's name, and the module whose `command` it is.
 _COMMANDS = {name: name for name in ("check", "explain", "fix", "run", "hook", "describe")} | {"list": "overview"}

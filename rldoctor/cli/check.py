@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from ..settings import merge_settings
+from ..checking.option_sources import merge_settings
 from .checking import COMMAND_SETTINGS, check_options, deliver, run_with_progress
 
 

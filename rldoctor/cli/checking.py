@@ -7,11 +7,11 @@ from typing import Any, TextIO, TypeVar
 import click
 
 from ..api import run_options
-from ..options import Level
+from ..checking.option_sources import CLUSTERS, FORMATS, options_from
+from ..core.options import Level
+from ..core.results import CheckReport
 from ..report import check_text
 from ..report.output import require_writable, write_report
-from ..results import CheckReport
-from ..settings import CLUSTERS, FORMATS, options_from
 from . import terminal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,7 +21,7 @@ COMMAND_SETTINGS = {"allow_interspersed_args": False}
 
 
 def complete_check_ids(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    from ..registry import registered_checks
+    from ..checking.registry import registered_checks
 
     return [check.id for check in registered_checks() if check.id.startswith(start)]
 

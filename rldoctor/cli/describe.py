@@ -3,10 +3,10 @@ import sys
 import click
 
 from ..causes import load_catalogue, page
-from ..errors import InputError
-from ..registry import registered_checks
-from ..settings import load_settings, suggestion
-from ..text import plain
+from ..checking.option_sources import load_settings, suggestion
+from ..checking.registry import registered_checks
+from ..core.errors import InputError
+from ..core.text import plain
 from . import terminal
 
 

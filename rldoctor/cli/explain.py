@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 import click
 
+from ..checking.option_sources import load_settings
 from ..logs import Explanation, explain_paths
-from ..settings import load_settings
 from .terminal import is_terminal, show, wants_colour, width
 
 _BAR_AFTER_S = 0.5

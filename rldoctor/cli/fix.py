@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
-from ..options import Level
+from ..checking.option_sources import merge_settings
+from ..core.options import Level
 from ..report import check_shell
-from ..settings import merge_settings
 from . import terminal
 from .checking import COMMAND_SETTINGS, check_options, deliver, run_with_progress
 

@@ -6,8 +6,8 @@ import sysconfig
 import click
 
 from ..cluster.hooks import HOOKS, Hook
-from ..errors import InputError
-from ..text import listing
+from ..core.errors import InputError
+from ..core.text import listing
 from . import check, terminal
 
 _PARTS = [part for parts in HOOKS.values() for part in parts if part]

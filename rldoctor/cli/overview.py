@@ -3,9 +3,9 @@ import sys
 import click
 
 from ..causes import load_catalogue
-from ..registry import Registration, registered_checks
-from ..settings import load_settings
-from ..text import one_line
+from ..checking.option_sources import load_settings
+from ..checking.registry import Registration, registered_checks
+from ..core.text import one_line
 from . import terminal
 
 

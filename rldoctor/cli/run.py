@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ..errors import InputError
+from ..checking.option_sources import merge_settings
+from ..core.errors import InputError
+from ..core.text import one_line
 from ..logs import Explanation
 from ..report import explanation_text
-from ..settings import merge_settings
-from ..text import one_line
 from ..watch import watch
 from . import terminal
 from .checking import COMMAND_SETTINGS, check_options, deliver, run_with_progress

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
-from ..errors import InputError
-from ..text import one_line
+from ..core.errors import InputError
+from ..core.text import one_line
 
 
 def is_terminal(stream: TextIO | None) -> bool:

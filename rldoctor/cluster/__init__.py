@@ -1,22 +1,15 @@
-"""`check --cluster`: one coordinator, and an agent on each node that the cluster's own engine starts.
-
-slurm, ray, env   the engines; each gives a `fleet`, the coordinator's line to the agents
-agent             what a node does on each of the `orders`: its checks, `facts` about itself, and test `traffic`
-survey            the steps of a run; `compare`, `reach` and `collective` enter what they find in the `ledger`
-merge             folds the nodes' reports into one
-hooks             the text that `rldoctor hook` prints
-"""
+"""`check --cluster`: one coordinator, and an agent on each node that the cluster's own engine starts."""
 
 import os
 import time
 from dataclasses import replace
 
+from ..checking.registry import select_checks
+from ..checking.runner import Progress, run_checks
+from ..checking.session import session
+from ..core.options import Options
+from ..core.results import CheckReport
 from ..host.scheduler import in_task_prolog
-from ..options import Options
-from ..registry import select_checks
-from ..results import CheckReport
-from ..runner import Progress, run_checks
-from ..session import session
 
 
 def check_cluster(options: Options, progress: Progress | None = None) -> CheckReport:
@@ -24,7 +17,7 @@ def check_cluster(options: Options, progress: Progress | None = None) -> CheckRe
     if in_task_prolog(os.environ):  # it runs on every node already, and rldoctor.toml may say `cluster` all the same
         return run_checks(replace(options, cluster=None), progress)
     # Imported here: a node needs none of them, and may lack what they need.
-    from . import env, ray, slurm
+    from .schedulers import env, ray, slurm
 
     engine = {"slurm": slurm, "ray": ray, "env": env}[str(options.cluster)]
     started = time.monotonic()

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from ..children.probe import run_probe
 from ..children.workspace import Workspace
-from ..deadline import Deadline
+from ..core.deadline import Deadline
 from .gpus import GpuInventory, inventory_from
 from .interpreter import MODULES, Interpreter
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..errors import InputError
-from ..textfile import read_text_file
+from ..core.errors import InputError
+from ..core.textfile import read_text_file
 from .addresses import Lookup, ip_literal
 from .interfaces import Address, owner, source_address
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..text import duration, one_line
+from ..core.text import duration, one_line
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 

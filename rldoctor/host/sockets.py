@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..findings import Word
+from ..core.findings import Word
 from .processes import ProcessInfo, process_info, user_name
 from .socket_table import BOUND, LISTEN, Socket, holders, sockets_on
 

@@ -1,64 +1,12 @@
 """The steps between a script and a Job: shell text becomes Commands, and launchers are peeled off to leave Launches."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from .files import Files, resolve
 from .model import Endpoint, JobPath, Port
-from .pieces import HOLE, Extent, Piece, Text, Unknown, has_extent, why_unknown, with_holes, without_unset
+from .program import Argument, Lifetime, Span
 from .values import Environment, Origin, Value
-
-
-@dataclass(frozen=True)
-class Argument:
-    """One word after expansion. With `why_unknown` set, `text` holds only the part before the unknown, as `--port=`."""
-
-    text: str
-    file: str | None = None
-    line: int | None = None
-    why_unknown: str = ""
-    # An unquoted unknown, which may become any number of words and so may set any flag.
-    may_split: bool = False
-    # The text after the last unknown, as `/train.py`.
-    suffix: str = ""
-    # It is nothing but variables that are not set here, so it may be no word at all.
-    unset: bool = False
-    pieces: Text = field(default=(), compare=False, repr=False)
-
-    @classmethod
-    def of(cls, text: Text) -> "Argument":
-        file, line = next(((piece.file, piece.line) for piece in text if piece.line or piece.file), (None, None))
-        joined = with_holes(text)
-        if HOLE not in joined:
-            return cls(joined, file, line, pieces=text)
-        may_split = not joined.strip(HOLE) and has_extent(text, Extent.WORDS)
-        prefix, suffix = joined.partition(HOLE)[0], joined.rpartition(HOLE)[2]
-        return cls(prefix, file, line, why_unknown(text), may_split, suffix, not with_holes(without_unset(text)), text)
-
-    def as_text(self) -> Text:
-        hole = (Piece(HOLE, self.file, self.line, Unknown(self.why_unknown)),) if self.why_unknown else ()
-        return self.pieces or (Piece(self.text, self.file, self.line), *hole)
-
-    @property
-    def basename(self) -> str:
-        """The last part of the path, also of `$UNKNOWN/bin/python`. Empty if that is unknown."""
-        if self.why_unknown:
-            return self.suffix.rpartition("/")[2] if "/" in self.suffix else ""
-        return self.text.rpartition("/")[2]
-
-
-class Span(NamedTuple):
-    """Steps of a script."""
-
-    starts: int
-    ends: int | None  # it is over by then; None if it is left in the background
-    may_end: int | None = None  # the first of the steps before that which may stop it
-
-    def last_step(self, *, surely: bool) -> float:
-        steps = (self.ends, self.may_end if surely else None)
-        return min((step for step in steps if step is not None), default=math.inf)
 
 
 @dataclass(frozen=True)
@@ -79,25 +27,11 @@ class Command:
     env_uncertain: str = ""
 
     @property
-    def starts(self) -> int:
-        return self.spans[0].starts
-
-    @property
-    def ends(self) -> int | None:
-        return self.spans[0].ends
+    def lifetime(self) -> Lifetime:
+        return Lifetime(self.spans, self.branches)
 
     def resolve(self, path: str) -> str | None:
         return resolve(path, self.cwd)
-
-    def overlaps(self, other: "Command", *, surely: bool = False) -> bool:
-        """Whether the two can be running at the same time; with `surely`, with no step that may stop the first."""
-        if any((condition, not way) in other.branches for condition, way in self.branches):
-            return False
-        for mine, theirs in zip(self.spans, other.spans, strict=False):
-            if mine.starts != theirs.starts:
-                earlier, later = (mine, theirs) if mine.starts < theirs.starts else (theirs, mine)
-                return later.starts <= earlier.last_step(surely=surely)
-        return True
 
 
 @dataclass(frozen=True)
@@ -133,7 +67,7 @@ class Launch:
 
     def runs_beside(self, other: "Launch") -> bool:
         """Whether the two are on the same node, and nothing stops one before the other starts."""
-        return self.node == other.node and self.command.overlaps(other.command, surely=True)
+        return self.node == other.node and self.command.lifetime.overlaps(other.command.lifetime, surely=True)
 
     @property
     def has_own_packages(self) -> bool:

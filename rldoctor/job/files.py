@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from ..errors import InputError
-from ..textfile import read_text_file
+from ..core.errors import InputError
+from ..core.textfile import read_text_file
 from .pieces import Text, as_bash_sees, unknown_text, why_unknown
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from .command import Argument
 from .pieces import cut
+from .program import Argument
 from .values import Origin, Value
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from typing import TypeVar
 
-from ..options import Options
+from ..core.options import Options
 from .model import Endpoint, Engine, Job, JobPath, PathUse, Port, PortUse, Process, Role, Service
 from .values import Environment, Origin, Value, known
 

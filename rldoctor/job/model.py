@@ -1,9 +1,12 @@
 """The job that is about to start, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ..findings import Finding, Word
+from ..core.findings import Finding, Word
+from .files import Files
+from .program import Program
 from .settings import Settings
 from .values import Environment, Origin, Value, known
 
@@ -157,7 +160,7 @@ class Process:
     origin: Origin
     env: Environment
     cwd: str | None = None
-    framework: str | None = None  # "trl", "verl", "openrlhf", "vllm" or "sglang"
+    framework: str | None = None  # its id
     gpus: Value[int] | None = None  # on each node
     nodes: Value[int] | None = None
     master_addr: Value[str] | None = None
@@ -176,9 +179,33 @@ class Process:
     remote: bool = False
     # It may not run at all: it stands behind a condition that only running could decide.
     conditional: bool = False
-    # The framework's own keys, and the command that they were read from. Flags alone give neither.
+    # It takes its GPUs from Ray.
+    uses_ray: bool = False
+    # What `ray job submit` reserves for the entry point itself, by "cpus" and "gpus".
+    entrypoint_resources: Mapping[str, Value[str]] = field(default_factory=dict)
+    # What Slurm is asked for on each node.
+    allotted_gpus: Value[int] | None = None
+    # Why variables that `env` lacks may be set after all, as after a `source` that could not be read.
+    env_uncertain: str = ""
+    # What earlier steps of the script do to the files that it will find.
+    files: Files = field(default_factory=Files, repr=False)
+    # What it runs, and the framework's own keys. A job that is described by flags alone has neither.
+    program: Program | None = field(default=None, repr=False)
     settings: Settings | None = field(default=None, repr=False, compare=False)
+    # The readers' working copy, kept for plug-ins of 0.1. It stays behind when the Job goes to another node.
     launch: "Launch | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def container(self) -> str | None:
+        return self.program.container if self.program else None
+
+    @property
+    def has_own_packages(self) -> bool:
+        """Whether it may load other packages than those that this machine's Python has now."""
+        return bool(self.container or self.files.reinstalled)
+
+    def launched_by(self, launcher: str) -> bool:
+        return self.program is not None and launcher in self.program.launchers
 
     @property
     def spans_nodes(self) -> bool:

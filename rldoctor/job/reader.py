@@ -5,20 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from ..core.frameworks import frameworks
 from ..host.interpreter import Interpreter
 from .command import Launch
-from .frameworks import all_frameworks
-from .frameworks.base import Installed, launched
 from .launchers import launches
 from .manual import default_python
 from .model import Job, Process, Role
+from .reading.base import Installed, launched
 from .shell import Script, read_command, read_script
 from .shell.findings import too_much_work
 from .values import Environment
 from .wiring import connected
 
 MOST_PROGRAMS = 100
-_OWN_PROGRAMS = ("trl", "vllm", "sglang", "ray")
 _ONLY_PRINTS = ("--help", "-h", "--cfg")  # the last is Hydra's
 
 
@@ -55,7 +54,8 @@ def read_job(
 
 def _first(started: list[Launch], script: Script) -> list[Launch]:
     """A sweep may start thousands of programs, and the rules compare every pair."""
-    programs = [launch for launch in started if launch.launchers or launch.target.basename in _OWN_PROGRAMS]
+    commands = {name for framework in frameworks().values() for name in framework.programs}
+    programs = [launch for launch in started if launch.launchers or launch.target.basename in commands]
     if len(programs) <= MOST_PROGRAMS:
         return started
     last = programs[MOST_PROGRAMS]
@@ -65,7 +65,8 @@ def _first(started: list[Launch], script: Script) -> list[Launch]:
 
 def _recognise(launch: Launch, installed: Installed) -> Process:
     only_prints = any(word.text.partition("=")[0] in _ONLY_PRINTS for word in launch.arguments)
-    read = (framework.read(launch, installed) for framework in all_frameworks() if not only_prints)
+    readers = (framework.part("reader") for framework in frameworks().values() if not only_prints)
+    read = (reader.read(launch, installed) for reader in readers if reader)
     name = launch.target.basename or "a program"
     return next((process for process in read if process), None) or launched(launch, name, Role.OTHER)
 
@@ -73,14 +74,14 @@ def _recognise(launch: Launch, installed: Installed) -> Process:
 def _job(everything: list[Process], fallback: str) -> Job:
     """Of the programs that no framework knows, it keeps those that a launcher gives ranks or ports."""
     others = [process for process in everything if process.role is Role.OTHER]
-    scripts = [process for process in others if process.launch and process.launch.kind != "program"]
+    scripts = [process for process in others if process.program and process.program.kind != "program"]
     recognised = any(process.framework for process in everything) or (len(everything) > len(others) and not scripts)
     kept = [process for process in everything if process.role is not Role.OTHER or process.ports or process.calls]
     if not recognised and not any(process.role is Role.OTHER for process in kept):
         kept += (scripts or others)[-1:]
     roles = [Role.TRAINER, Role.SERVER, Role.OTHER, Role.RAY]
-    main = min(kept, key=lambda process: roles.index(process.role)).launch if kept else None
-    words = (word for process in others if process.launch for word in process.launch.arguments)
+    main = min(kept, key=lambda process: roles.index(process.role)).program if kept else None
+    words = (word for process in others if process.program for word in process.program.arguments)
     return Job(
         tuple(connected(kept)),
         (main and main.python) or fallback,
@@ -92,6 +93,6 @@ def _job(everything: list[Process], fallback: str) -> Job:
 
 
 def _numbers_of_background(process: Process) -> list[int]:
-    if process.launch is None or process.launch.command.ends == process.launch.command.starts:
+    if not (process.program and process.program.lifetime.in_background):
         return []
-    return [int(digits) for word in process.launch.arguments for digits in re.findall(r"\b\d{2,5}\b", word.text)]
+    return [int(digits) for word in process.program.arguments for digits in re.findall(r"\b\d{2,5}\b", word.text)]

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from packaging.version import Version
 
-from ..findings import Word
+from ..core.findings import Word
 from .values import Origin, Value
 
 T = TypeVar("T")

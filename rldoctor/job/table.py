@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..results import ProcessRow
+from ..core.results import ProcessRow
 from .model import Job, Process
 from .values import Value
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ..findings import Evidence
+from ..core.findings import Evidence
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from .frameworks.ray import HEAD
 from .model import Endpoint, Port, PortUse, Process, Role, Service, SyncProtocol
 from .values import Value, known
 
@@ -43,12 +42,14 @@ def listeners(call: Endpoint, processes: Sequence[Process]) -> list[Process]:
 
 
 def may_overlap(one: Process, other: Process) -> bool:
-    return bool(one.launch and other.launch and one.launch.command.overlaps(other.launch.command))
+    return bool(one.program and other.program and one.program.lifetime.overlaps(other.program.lifetime))
 
 
 def share_a_node(one: Process, other: Process) -> bool:
     """They are on the same node, and nothing stops one before the other starts."""
-    return bool(one.launch and other.launch and one.launch.runs_beside(other.launch)) and one.remote == other.remote
+    if not (one.program and other.program) or (one.remote, one.program.node) != (other.remote, other.program.node):
+        return False
+    return one.program.lifetime.overlaps(other.program.lifetime, surely=True)
 
 
 def server_of(trainer: Process, processes: Sequence[Process]) -> Process | None:
@@ -60,13 +61,14 @@ def server_of(trainer: Process, processes: Sequence[Process]) -> Process | None:
 
 def ray_head_of(trainer: Process, processes: Sequence[Process]) -> Process | None:
     """The last head that the job starts before it."""
-    if trainer.launch is None:
+    if trainer.program is None:
         return None
     heads = [
         process
         for process in processes
-        if process.name == HEAD and process.launch and may_overlap(process, trainer)
-        if process.launch.command.starts <= trainer.launch.command.starts
+        if process.role is Role.RAY and process.program and may_overlap(process, trainer)
+        if any(word.text == "--head" for word in process.program.arguments)
+        if process.program.lifetime.starts <= trainer.program.lifetime.starts
     ]
     return heads[-1] if heads else None
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..text import one_line
-from ..textfile import read_text_file
+from ..core.errors import InputError
+from ..core.text import one_line
+from ..core.textfile import read_text_file
 from .values import Origin, Value
 
 MAX_NODES = 50_000  # after aliases are followed

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..causes import Cause, Fix
 from ..causes.templates import render
-from ..text import one_line
+from ..core.text import one_line
 from .events import USER_CODE, Event
 from .signatures import captures
 from .whereabouts import Place

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..text import plain
+from ..core.text import plain
 from .condense import Excerpt
 from .wrapping import Row
 

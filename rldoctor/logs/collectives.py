@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..text import listing
+from ..core.text import listing
 from .events import Event
 from .lines import Line
 from .story import Story

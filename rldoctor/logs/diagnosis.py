@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from ..causes import Catalogue, Cause
-from ..findings import Evidence
-from ..text import count, listing, one_line, plain, safe
+from ..core.findings import Evidence
+from ..core.text import count, listing, one_line, plain, safe
 from .advice import fix_for, message_for, values_of
 from .collectives import compare_ranks
 from .events import UNKNOWN, Event, Grade

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..findings import Evidence, Word
+from ..core.findings import Evidence, Word
 
 
 class Confidence(Word):

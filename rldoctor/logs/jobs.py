@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..text import listing
+from ..core.text import listing
 from .lines import KERNEL
 from .story import Story
 

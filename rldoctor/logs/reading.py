@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..causes import Cause, load_catalogue
-from ..errors import InputError
-from ..text import count, listing, plain, size
+from ..core.errors import InputError
+from ..core.text import count, listing, plain, size
 from .blocks import BLOCK_SIZE, scanned_blocks
 from .condense import MAX_TAIL, MIN_TAIL, Condenser
 from .diagnosis import Diagnostician

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .sources import BINARY, NOT_A_LOG, STANDARD_INPUT, Source
 
 _SAMPLE = 4096

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
-from ..textfile import read_text_file
+from ..core.errors import InputError
+from ..core.textfile import read_text_file
 
 _LARGEST_NUMBER = 1 << 48
 

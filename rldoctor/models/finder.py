@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..core.textfile import read_text_file
 from ..job.model import Process
 from ..job.values import known, known_variables
-from ..textfile import read_text_file
 from .config import read_json
 from .model import CONFIG_FILE, Model
 
@@ -41,7 +41,7 @@ def model_of(process: Process) -> Model | None:
 def is_edited(model: Model, process: Process) -> bool:
     """Whether the script changes its config.json before the process starts."""
     path = os.path.abspath(model.folder / CONFIG_FILE)
-    return process.launch is not None and process.launch.command.files.content(path) is not None
+    return process.files.content(path) is not None
 
 
 def _at_home(path: str, env: Mapping[str, str]) -> str:

@@ -24,7 +24,7 @@ sweeper = subprocess.Popen(["sh", "-c", 'read _; rm -rf "$0"', folder], stdin=su
                            stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
 zipfile.ZipFile(io.BytesIO(sys.stdin.buffer.read(int(sys.argv[1])))).extractall(folder)
 sys.path[:] = [folder + "/own", *filter(None, sys.path), sys.argv[2], folder + "/libraries"]
-from rldoctor.cluster.agent_main import serve
+from rldoctor.cluster.node.main import serve
 serve()
 """
 _emitting = threading.Lock()

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from typing import Any
 
 from .. import __version__
-from ..findings import Evidence, Finding, Severity, Status
-from ..results import CheckReport, CheckResult, ProcessRow
-from ..text import safe
+from ..core.findings import Evidence, Finding, Severity, Status
+from ..core.results import CheckReport, CheckResult, ProcessRow
+from ..core.text import safe
 
 SCHEMA = 1
 _CHECK_KEYS = ("id", "status", "summary", "duration_s", "findings", "details")

@@ -2,9 +2,9 @@
 
 from xml.etree import ElementTree
 
-from ..findings import Finding, Status
-from ..results import CheckReport, CheckResult
-from ..text import safe
+from ..core.findings import Finding, Status
+from ..core.results import CheckReport, CheckResult
+from ..core.text import safe
 from .markup import located
 
 _ELEMENTS = {Status.FAIL: "failure", Status.ERROR: "error", Status.SKIP: "skipped"}

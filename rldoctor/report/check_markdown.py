@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from .. import __version__
-from ..results import CheckReport
-from ..text import safe
+from ..core.results import CheckReport
+from ..core.text import safe
 from .check_text import job_cells, verdict
 from .markup import code_block, escape_markdown, located
 

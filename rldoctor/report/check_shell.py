@@ -3,9 +3,9 @@
 import re
 import shlex
 
-from ..findings import Finding, Severity, Status
-from ..results import CheckReport
-from ..text import one_line, plain, safe
+from ..core.findings import Finding, Severity, Status
+from ..core.results import CheckReport
+from ..core.text import one_line, plain, safe
 from .markup import wrap
 
 

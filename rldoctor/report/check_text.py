@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from ..findings import Finding, Severity, Status
-from ..results import CheckReport, CheckResult, ProcessRow
-from ..text import count, duration, one_line, safe
+from ..core.findings import Finding, Severity, Status
+from ..core.results import CheckReport, CheckResult, ProcessRow
+from ..core.text import count, duration, one_line, safe
 from .markup import located, paint, wrap
 
 _STYLES = {

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 
 from .. import __version__
+from ..core.text import listing, safe
 from ..logs import Diagnosis, Explanation
-from ..text import listing, safe
 from .explanation_words import no_failure, prevention, what_was_read, whereabouts
 from .markup import code_block, escape_markdown, located
 

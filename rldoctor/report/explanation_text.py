@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..core.text import safe
 from ..logs import Diagnosis, Explanation, Moment
-from ..text import safe
 from .explanation_words import no_failure, prevention, what_was_read, whereabouts
 from .markup import located, paint, wrap
 

@@ -1,7 +1,7 @@
 """The sentences that the text and Markdown forms of an explanation share."""
 
+from ..core.text import count, listing, size
 from ..logs import Diagnosis, Explanation
-from ..text import count, listing, size
 
 
 def no_failure(explanation: Explanation) -> str:

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from ..findings import Evidence
+from ..core.findings import Evidence
 
 _STYLES = {
     "bold": "1",

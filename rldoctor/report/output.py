@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 
 def require_writable(path: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..findings import Word
+from ..core.findings import Word
 from .server import Server
 from .web import Client
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..findings import Word
-from ..text import count, one_line
+from ..core.findings import Word
+from ..core.text import count, one_line
 
 _MOST_WORKERS = 1 << 16
 

@@ -7,9 +7,9 @@ from dataclasses import asdict
 
 from ..children.probe import Event, Probe, ProbeResult
 from ..children.workspace import Workspace
-from ..deadline import Deadline
-from ..findings import Word
-from ..text import one_line
+from ..core.deadline import Deadline
+from ..core.findings import Word
+from ..core.text import one_line
 from .blame import comes_from_the_transport
 from .protocol import Call, Group, Protocol, Sample, Tensor, Transport
 from .web import Client, NoReply, Trouble, knock

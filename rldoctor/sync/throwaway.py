@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from ..children.probe import LAUNCHER, Probe, signal_name
 from ..children.workspace import Workspace
-from ..deadline import Deadline
+from ..core.deadline import Deadline
 from ..host.gpus import Gpu
 from ..host.proxies import is_proxy_variable
 from . import sglang, vllm_native

@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-from ..deadline import Deadline, call_within
-from ..findings import Word
-from ..text import MASK, duration, one_line, size
+from ..core.deadline import Deadline, call_within
+from ..core.findings import Word
+from ..core.text import MASK, duration, one_line, size
 
 KEY_VARIABLE = "VLLM_API_KEY"
 BODY_LIMIT = 8 << 20

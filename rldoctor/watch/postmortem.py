@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..causes import load_catalogue
-from ..findings import Evidence
+from ..core.findings import Evidence
 from ..host.cgroup import read_cgroup
 from ..host.kernel import recent_kernel_lines
 from ..logs import Confidence, Diagnosis, EmptyLogError, Explanation, explain_paths, explain_text

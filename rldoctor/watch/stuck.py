@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from ..children.workspace import Workspace
-from ..deadline import Deadline
-from ..text import count, duration, one_line
+from ..core.deadline import Deadline
+from ..core.text import count, duration, one_line
 
 _FRAMES = 6
 _MOST_NAMED = 8

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rldoctor.causes import load_catalogue, page
 from rldoctor.causes.literals import required_literals
 from rldoctor.causes.templates import render
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.logs import explain_text
 from tests.rigs.doctor import ROOT
 

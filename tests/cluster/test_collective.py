@@ -4,15 +4,17 @@ import sys
 
 import pytest
 
-from rldoctor.cluster import orders, slurm, wire
-from rldoctor.cluster.collective import Collectives
-from rldoctor.cluster.facts import Facts
-from rldoctor.cluster.fleet import Fleet
-from rldoctor.cluster.ledger import Ledger
-from rldoctor.findings import Status
-from rldoctor.options import Options
-from rldoctor.results import CheckReport, CheckResult
-from rldoctor.session import session
+from rldoctor.checking.session import session
+from rldoctor.cluster.link import wire
+from rldoctor.cluster.node import orders
+from rldoctor.cluster.node.facts import Facts
+from rldoctor.cluster.results.ledger import Ledger
+from rldoctor.cluster.schedulers import slurm
+from rldoctor.cluster.survey.collective import Collectives
+from rldoctor.cluster.survey.fleet import Fleet
+from rldoctor.core.findings import Status
+from rldoctor.core.options import Options
+from rldoctor.core.results import CheckReport, CheckResult
 
 NAMES = [f"n{number}" for number in range(1, 6)]
 FAST = orders.RankState("leave", broadcast_s=0.01)

@@ -3,9 +3,9 @@ import math
 
 import pytest
 
-from rldoctor.cluster.collective_search import isolate
-from rldoctor.cluster.reach import peers_of
-from rldoctor.cluster.reach_findings import blame
+from rldoctor.cluster.survey.collective_search import isolate
+from rldoctor.cluster.survey.reach import peers_of
+from rldoctor.cluster.survey.reach_findings import blame
 
 
 def names(count):

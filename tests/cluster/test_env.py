@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from rldoctor.cluster.env_handshake import Run
+from rldoctor.cluster.schedulers.env.handshake import Run
 from rldoctor.host.peers import place_of
 from tests.cluster.reports import FAR_PORT, blamed, commands, findings, on_each, patience, problems, side_by_side
 from tests.rigs.doctor import COMMAND, check, clean_env, job_python, python_with

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from rldoctor.cli.hook import command
 from rldoctor.cluster import hooks
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from tests.rigs.doctor import clean_env
 
 JOB = ("echo", "the job's $HOME `ran`")

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import pytest
 
-from rldoctor.cluster import slurm
-from rldoctor.cluster.compare import compare, compare_clocks
-from rldoctor.cluster.facts import WHOLE, Facts
-from rldoctor.cluster.ledger import Ledger
-from rldoctor.cluster.merge import merge
-from rldoctor.cluster.ray_findings import RayNode, excuse_spare_nodes, shortfall
-from rldoctor.findings import Finding, Severity, Status
+from rldoctor.cluster.node.facts import WHOLE, Facts
+from rldoctor.cluster.results.ledger import Ledger
+from rldoctor.cluster.results.merge import merge
+from rldoctor.cluster.schedulers import slurm
+from rldoctor.cluster.schedulers.ray.findings import RayNode, excuse_spare_nodes, shortfall
+from rldoctor.cluster.survey.compare import compare, compare_clocks
+from rldoctor.core.findings import Finding, Severity, Status
+from rldoctor.core.options import Options
+from rldoctor.core.results import CheckReport, CheckResult
 from rldoctor.job.model import Engine, Job, JobPath, PathUse, Process, Role
 from rldoctor.job.values import Origin, Value
-from rldoctor.options import Options
 from rldoctor.report import check_text
-from rldoctor.results import CheckReport, CheckResult
 
 HOSTS = [f"gpu{number:02}" for number in range(1, 9)]
 PROCESS = Process("trainer", Role.TRAINER, Origin("train.py"), {})

@@ -91,7 +91,9 @@ def test_a_silent_node_is_a_finding_and_the_others_report(breakable, blow):
 
 
 def test_nodes_that_shared_a_step_with_a_dead_one_get_their_own(breakable):
-    program = "from rldoctor.cluster import slurm; slurm._MOST_STEPS = 1; from rldoctor.cli import main; main()"
+    program = (
+        "from rldoctor.cluster.schedulers import slurm; slurm._MOST_STEPS = 1; from rldoctor.cli import main; main()"
+    )
     with breakable.allocation() as variables:
         arguments = ("check", "--cluster", "slurm", *QUICK, "--only", "network", "--timeout", patience(25))
         healthy = breakable.run(sys.executable, "-c", program, *arguments, env=clean_env(**variables))

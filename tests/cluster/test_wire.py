@@ -16,30 +16,31 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rldoctor import __version__
-from rldoctor.cluster import line as lines
-from rldoctor.cluster import orders, wire
-from rldoctor.cluster.agent import Agent
-from rldoctor.cluster.agent_main import frames, unframed
-from rldoctor.cluster.briefing import Briefing, briefings, context_from
-from rldoctor.cluster.compare import compare
-from rldoctor.cluster.env_handshake import Introduction, Run, Welcome
-from rldoctor.cluster.env_others import Caller
-from rldoctor.cluster.facts import Facts
-from rldoctor.cluster.fleet import Fleet
-from rldoctor.cluster.ledger import Ledger
-from rldoctor.cluster.ray_bundle import build_bundle
-from rldoctor.cluster.traffic import Call, Listener, call_all
-from rldoctor.collective import Rank
-from rldoctor.deadline import Deadline
-from rldoctor.findings import Evidence, Finding, Severity, Status
+from rldoctor.checking.session import session
+from rldoctor.cluster.link import connection as lines
+from rldoctor.cluster.link import wire
+from rldoctor.cluster.node import orders
+from rldoctor.cluster.node.agent import Agent
+from rldoctor.cluster.node.briefing import Briefing, briefings, context_from
+from rldoctor.cluster.node.facts import Facts
+from rldoctor.cluster.node.main import frames, unframed
+from rldoctor.cluster.node.traffic import Call, Listener, call_all
+from rldoctor.cluster.results.ledger import Ledger
+from rldoctor.cluster.schedulers.env.handshake import Introduction, Run, Welcome
+from rldoctor.cluster.schedulers.env.other_nodes import Caller
+from rldoctor.cluster.schedulers.ray.bundle import build_bundle
+from rldoctor.cluster.survey.compare import compare
+from rldoctor.cluster.survey.fleet import Fleet
+from rldoctor.core.deadline import Deadline
+from rldoctor.core.findings import Evidence, Finding, Severity, Status
+from rldoctor.core.options import Level, Options
+from rldoctor.core.results import CheckReport, CheckResult
 from rldoctor.host.interfaces import Address
 from rldoctor.host.picks import NCCL, Pick
 from rldoctor.job.manual import unread_job
 from rldoctor.job.values import known, known_variables
-from rldoctor.options import Level, Options
+from rldoctor.probing.collective import Rank
 from rldoctor.report import check_json, check_text
-from rldoctor.results import CheckReport, CheckResult
-from rldoctor.session import session
 from tests.rigs.doctor import check, python_with
 
 TOKEN = "0" * 32
@@ -57,11 +58,11 @@ RANK = Rank("gloo", 0, 2, bytes=orders.PAYLOAD["gloo"])
     "text",
     [
         '{"$": "subprocess:Popen", "args": "true"}',
-        '{"$": "rldoctor.cluster.traffic:Listener", "port": 0, "token": "", "name": ""}',
-        '{"$": "rldoctor.cluster.facts:Context"}',
-        '{"$": "rldoctor.findings:Evidence", "colour": 1}',
-        '{"$": "rldoctor.cluster.orders:RunChecks", "seconds": NaN}',
-        '{"$": "rldoctor.cluster.orders:RunChecks", "seconds": "1"}',
+        '{"$": "rldoctor.cluster.node.traffic:Listener", "port": 0, "token": "", "name": ""}',
+        '{"$": "rldoctor.cluster.node.facts:Context"}',
+        '{"$": "rldoctor.core.findings:Evidence", "colour": 1}',
+        '{"$": "rldoctor.cluster.node.orders:RunChecks", "seconds": NaN}',
+        '{"$": "rldoctor.cluster.node.orders:RunChecks", "seconds": "1"}',
         '{"$": []}',
         pytest.param("[" * 100_000, id="deep"),
         b"\x80\x04\x95",
@@ -233,7 +234,7 @@ def test_the_bundle_runs_the_checks_in_a_python_with_no_packages(tmp_path):
         Options(python=python, cluster="slurm", only=("network", "limits", "ports", "gpus", "oom"))
     ) as context:
         briefing = wire.encode(briefings(context, ["a"], {})["a"])
-    command = [python, "-c", "from rldoctor.cluster.agent_main import serve; serve()"]
+    command = [python, "-c", "from rldoctor.cluster.node.main import serve; serve()"]
     env = {"PYTHONPATH": f"{tmp_path}/own:{tmp_path}/libraries"}
     with subprocess.Popen(command, env=env, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
         node.stdin.write(f"{briefing}\n{wire.encode(orders.RunChecks(120))}\n".encode())

@@ -1,4 +1,4 @@
-from rldoctor.registry import registered_checks
+from rldoctor.checking.registry import registered_checks
 
 
 def test_the_levels_that_spare_imports_are_the_checks_own():

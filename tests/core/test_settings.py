@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import rldoctor
 from rldoctor import InputError
-from rldoctor.settings import load_settings, merge_settings, options_from
+from rldoctor.checking.option_sources import load_settings, merge_settings, options_from
 
 CLEAN = 'level = "quick"\nport = [8000, 8001]\nmodel = "modèles/a"\ngpu-memory = "80GB"\nskip = "oom, gpus"\n'
 READ = {"level": "quick", "ports": (8000, 8001), "model": "modèles/a", "gpu_memory": 80 << 30, "skip": ("oom", "gpus")}

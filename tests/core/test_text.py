@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rldoctor.text import one_line, plain, safe
+from rldoctor.core.text import one_line, plain, safe
 
 SECRET = "s3cr3tvalue0123456789abcdef"
 

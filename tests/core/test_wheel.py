@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from rldoctor.checking.registry import registered_checks
 from tests.rigs.doctor import ROOT, clean_env, python_with
 
 pytestmark = pytest.mark.slow
@@ -24,17 +25,17 @@ def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
         for path in (source / folder).rglob("*")
         if path.is_file()
     }
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "-w", tmp_path, source], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert files - set(wheel.namelist()) == set(), "add new sub-packages to pyproject.toml"
+        assert files - set(wheel.namelist()) == set()
         wheel.extractall(tmp_path / "installed")
 
     # On PYTHONPATH our environment lends its dependencies, and not its link to the checkout.
     env = clean_env(PYTHONPATH=f"{tmp_path / 'installed'}:{sysconfig.get_path('purelib')}")
     command = [python_with(tmp_path / "env"), "-m", "rldoctor", "check", "--level", "quick", "--format", "json"]
     report = json.loads(subprocess.run(command, env=env, cwd=tmp_path, capture_output=True).stdout)
-    assert len(report["checks"]) == 13
+    assert len(report["checks"]) == len(registered_checks())
     assert [check for check in report["checks"] if check["status"] == "error"] == []

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+from rldoctor.core.options import Options
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.reader import read_job
-from rldoctor.options import Options
 from rldoctor.plugin import Context, Level, Outcome
 from rldoctor_checks.config import check
 

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 import zstandard
 
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.logs import explain_paths, reading, sources
 from tests.logs.samples import GPU_OOM, NOVEL, PEER_CLOSED, prefixed, steps, traceback
 

@@ -3,7 +3,7 @@ import time
 import pytest
 
 import rldoctor
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.host import kernel
 from rldoctor.host.cgroup import Cgroup
 from rldoctor_checks import oom

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from rldoctor.causes import Strength, load_catalogue
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.logs import explain_paths, explain_text, reading, scanner
 from rldoctor.logs.signatures import Signatures
 from rldoctor.report import explanation_json, explanation_markdown, explanation_text

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from rldoctor.children.workspace import Workspace
-from rldoctor.deadline import Deadline
+from rldoctor.core.deadline import Deadline
 from rldoctor.host.sockets import free_port
 from rldoctor.sync.throwaway import Throwaway, confined, furnish, start_server
 from rldoctor.sync.tiny_model import write_tiny_model

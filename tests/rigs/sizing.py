@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 from rldoctor.children.workspace import Workspace
-from rldoctor.deadline import Deadline
+from rldoctor.core.deadline import Deadline
+from rldoctor.core.options import Level, Options
 from rldoctor.host import Host
 from rldoctor.host.gpus import Gpu, GpuInventory
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import Engine, Job, Process, Role, Training
 from rldoctor.job.values import Origin, Value, inherited
-from rldoctor.options import Level, Options
 from rldoctor.plugin import Context
 
 GIB = 1 << 30

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.job.launchers import launches
 from rldoctor.job.shell import read_command
 from rldoctor.job.values import inherited

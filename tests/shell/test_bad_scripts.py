@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.job.launchers import launches
 from rldoctor.job.shell import read_command, read_script
 from tests.shell.reading import UNKNOWN, read, runs, spelled

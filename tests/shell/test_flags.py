@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rldoctor.errors import InputError
-from rldoctor.job.command import Argument
+from rldoctor.core.errors import InputError
 from rldoctor.job.flags import Flags
+from rldoctor.job.program import Argument
 from rldoctor.job.values import known
 from rldoctor.job.yamlfile import parse_yaml
 from tests.shell.reading import read

@@ -191,7 +191,7 @@ def test_a_runtime_environment_that_is_not_wholly_known(tmp_path, runtime, value
 
 def test_a_batch_job_goes_on_after_it_is_submitted(tmp_path):
     first, second = launched(tmp_path, "sbatch --wrap 'python a.py'; sbatch --wrap 'python b.py'")
-    assert (first.command.overlaps(second.command), first.runs_beside(second)) == (True, False)
+    assert (first.command.lifetime.overlaps(second.command.lifetime), first.runs_beside(second)) == (True, False)
 
 
 @pytest.mark.parametrize(

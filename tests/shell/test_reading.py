@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from rldoctor.errors import InputError
+from rldoctor.core.errors import InputError
 from rldoctor.job.shell import read_command
 from rldoctor.job.values import known
 from tests.shell.reading import UNKNOWN, launched, read, runs, spelled
@@ -153,7 +153,11 @@ def test_conditional(tmp_path, text, conditional):
 )
 def test_which_commands_run_at_once(tmp_path, text, together):
     first, second = runs(read(tmp_path, text))
-    assert {first.overlaps(second), second.overlaps(first), first.overlaps(second, surely=True)} == {together}
+    assert {
+        first.lifetime.overlaps(second.lifetime),
+        second.lifetime.overlaps(first.lifetime),
+        first.lifetime.overlaps(second.lifetime, surely=True),
+    } == {together}
 
 
 @pytest.mark.parametrize(
@@ -176,7 +180,10 @@ def test_which_commands_run_at_once(tmp_path, text, together):
 )
 def test_a_job_that_may_have_been_stopped_is_neither_gone_nor_in_the_way(tmp_path, text):
     first, second = runs(read(tmp_path, f"{text}; run 2"))
-    assert (first.overlaps(second), first.overlaps(second, surely=True)) == (True, False)
+    assert (first.lifetime.overlaps(second.lifetime), first.lifetime.overlaps(second.lifetime, surely=True)) == (
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -190,7 +197,7 @@ def test_a_job_that_may_have_been_stopped_is_neither_gone_nor_in_the_way(tmp_pat
 )
 def test_waiting_for_a_turn_is_not_waiting_for_a_start(tmp_path, text, surely):
     first, second = runs(read(tmp_path, text))
-    assert first.overlaps(second, surely=True) == surely
+    assert first.lifetime.overlaps(second.lifetime, surely=True) == surely
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import socket
 import pytest
 
 import rldoctor
+from rldoctor.checking.session import session
+from rldoctor.core.options import Options
 from rldoctor.host.sockets import free_port
-from rldoctor.options import Options
-from rldoctor.session import session
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.survey import survey
 from rldoctor.sync.vllm_native import VllmNative

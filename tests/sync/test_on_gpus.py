@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from rldoctor.options import Options
-from rldoctor.session import session
+from rldoctor.checking.session import session
+from rldoctor.core.options import Options
 from rldoctor.sync.protocol import Transport
 from rldoctor_checks.broadcast.devices import env_on, usable_gpus
 from rldoctor_checks.broadcast.throwaway import sync_with_throwaway

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from rldoctor.options import Options
-from rldoctor.runner import run_checks
-from rldoctor.session import session
+from rldoctor.checking.runner import run_checks
+from rldoctor.checking.session import session
+from rldoctor.core.options import Options
 from rldoctor_checks.broadcast.transport import rehearse_transport, share_tensor
 from tests.rigs.doctor import ROOT, clean_env, job_python
 from tests.rigs.servers import LOOPBACK_ONLY, silence, stub, vllm_routes

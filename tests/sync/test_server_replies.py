@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rldoctor
-from rldoctor.deadline import Deadline
+from rldoctor.checking.runner import run_checks
+from rldoctor.core.deadline import Deadline
+from rldoctor.core.options import Options
 from rldoctor.host.sockets import free_port
-from rldoctor.options import Options
-from rldoctor.runner import run_checks
 from rldoctor.sync import sglang, trl, vllm_native
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.server import Kind, Server

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import rldoctor
-from rldoctor.deadline import Deadline
-from rldoctor.options import Options
-from rldoctor.session import session
+from rldoctor.checking.session import session
+from rldoctor.core.deadline import Deadline
+from rldoctor.core.options import Options
 from rldoctor.sync.blame import broke_in_our_code
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.server import Kind
@@ -31,7 +31,7 @@ from importlib.machinery import PathFinder
 class Hook:
     @staticmethod
     def find_spec(name, path, target=None):
-        if name == "rldoctor_probes.sync_groups":
+        if name.endswith("probes.sync_groups"):
             spec = PathFinder.find_spec(name, path)
             execute = spec.loader.exec_module
             def patched(module):

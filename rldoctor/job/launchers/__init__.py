@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ...errors import InputError
-from ..command import Command, Launch, Span
+from ...core.errors import InputError
+from ..command import Command, Launch
 from ..files import CONFIG_SUFFIXES
 from ..pieces import Text
+from ..program import Span
 from ..shell import Script
 from ..shell.findings import not_read, too_much_work, unparsed
 from ..shell.limits import MAX_CALLS, OutOfSteps
@@ -130,7 +131,7 @@ def _peel_shell(launch: Launch, context: Context, as_written: Mapping[str, Text]
 def _nested(command: Command, outer: Command) -> Command:
     """What a called script leaves in the background outlives it, unless the call was itself in the background."""
     spans = outer.spans
-    if command.ends is None and outer.ends == outer.starts:
+    if command.spans[0].ends is None and not outer.lifetime.in_background:
         may_end = command.spans[0].may_end is not None
         spans = tuple(Span(span.starts, None, span.ends if may_end else None) for span in spans)
     return replace(command, spans=(*spans, *command.spans))

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...errors import InputError
-from ...findings import Evidence, Finding, Severity
-from ...text import listing
+from ...core.errors import InputError
+from ...core.findings import Evidence, Finding, Severity
+from ...core.text import listing
 from ..command import Launch
 from ..flags import Flags, as_boolean, as_integer, converted
 from ..model import IfBusy, JobPath, PathUse, Port, PortUse

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
-from ...errors import InputError
-from ...findings import Evidence, Finding, Severity
+from ...core.errors import InputError
+from ...core.findings import Evidence, Finding, Severity
 from ...host.visibility import VARIABLE
-from ..command import Argument, Command, Launch
+from ..command import Command, Launch
 from ..files import shown
 from ..flags import word_value
 from ..model import JobPath, PathUse
 from ..pieces import HOLE, Text, cut, with_holes
+from ..program import Argument
 from ..shell import Script
 from ..values import Environment, Origin, Value, known
 from ..yamlfile import UNKNOWN_MARK, YamlFile, YamlSyntaxError, parse_yaml
@@ -98,7 +99,7 @@ def in_folder(launch: Launch, folder: Value[str] | None) -> Launch:
 
 def detached(launch: Launch) -> Launch:
     """It goes on after its command has returned."""
-    spans = tuple(span._replace(ends=None) for span in launch.command.spans)
+    spans = tuple(replace(span, ends=None) for span in launch.command.spans)
     return replace(launch, command=replace(launch.command, spans=spans))
 
 

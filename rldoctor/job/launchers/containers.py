@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from ...host.visibility import VARIABLE
-from ..command import Argument, Launch
+from ..command import Launch
 from ..flags import Flags, word_value
+from ..program import Argument
 from ..values import Value, known
 from .base import Context, assignment, detached, in_folder, own_node, starting, with_gpus, with_variables
 

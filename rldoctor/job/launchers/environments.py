@@ -4,8 +4,9 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from ..command import Argument, Launch
+from ..command import Launch
 from ..flags import Flags
+from ..program import Argument
 from ..shell.activation import activated, conda_prefix
 from ..values import known
 from .base import Context, in_folder, starting, with_variables

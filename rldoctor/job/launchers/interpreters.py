@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 
-from ..command import Argument, Command
+from ..command import Command
+from ..program import Argument
 from ..shell.script import first_line
 from ..values import known
 

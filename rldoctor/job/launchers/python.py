@@ -3,8 +3,9 @@
 import re
 from dataclasses import replace
 
-from ..command import Argument, Launch
+from ..command import Launch
 from ..pieces import cut
+from ..program import Argument
 from ..values import Value
 from .base import Context, starting
 

@@ -4,7 +4,7 @@ import re
 import socket
 from dataclasses import replace
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ...host.proxies import is_proxy_variable
 from ...host.visibility import VARIABLE
 from ..command import Launch
@@ -76,9 +76,9 @@ def _stopped(started: Launch, stop: Launch) -> Launch:
     spans = list(started.command.spans)
     for level, (span, now) in enumerate(zip(spans, stop.command.spans, strict=False)):
         if span.ends is None and stop.command.branches <= started.command.branches:
-            spans[level] = span._replace(ends=now.starts)
+            spans[level] = replace(span, ends=now.starts)
         elif span.may_end is None:
-            spans[level] = span._replace(may_end=now.starts)
+            spans[level] = replace(span, may_end=now.starts)
         if span.starts != now.starts:
             break
     return replace(started, command=replace(started.command, spans=tuple(spans)))

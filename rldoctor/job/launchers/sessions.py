@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ..command import Argument, Launch
+from ..command import Launch
 from ..flags import word_value
+from ..program import Argument
 from .base import Context, detached, in_folder, starting, with_variables_in_doubt
 from .wrappers import Wrapper
 

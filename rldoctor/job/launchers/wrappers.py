@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..command import Argument, Launch
+from ..command import Launch
 from ..flags import word_value
+from ..program import Argument
 from .base import Context, after_assignments, detached, in_folder, starting, with_variables_in_doubt
 
 

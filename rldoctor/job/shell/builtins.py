@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ..command import Argument
 from ..files import resolve
 from ..pieces import (
     HOLE,
@@ -23,6 +22,7 @@ from ..pieces import (
     with_holes,
     without_unset,
 )
+from ..program import Argument
 from ..values import Origin, Value
 from .activation import SETUP_FILE, SETUP_HOOK, activated, conda_prefix
 from .conditions import single_brackets

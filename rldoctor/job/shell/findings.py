@@ -4,9 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ...errors import InputError
-from ...findings import Evidence, Finding, Severity
-from ..command import Argument, Command
+from ...core.errors import InputError
+from ...core.findings import Evidence, Finding, Severity
+from ..command import Command
+from ..program import Argument
 
 CAUSE = "script-format"
 _SETTING = re.compile(r"--[A-Za-z][\w.-]*(?:=.*)?|\+{0,2}\w+(?:\.\w+)+=.*", re.DOTALL)

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ...errors import InputError
-from ...findings import Finding
-from ..command import Argument, Command
+from ...core.errors import InputError
+from ...core.findings import Finding
+from ..command import Command
 from ..files import resolve, shown
 from ..pieces import HOLE, Text, as_bash_sees, cut, literal, unknown_text, with_holes
+from ..program import Argument
 from . import nodes, printing, programs, writing
 from .assignments import Assignment, as_assignment, assign, declare, restore
 from .builtins import Call, builtin_for
 from .fields import is_no_word
 from .flow import Flow
 from .limits import MAX_CALLS, Budget
-from .saving import load
+from .loading import load
 from .source import ShellSyntaxError
 from .state import ARGUMENTS, State, Status, Variable
 from .syntax import parse

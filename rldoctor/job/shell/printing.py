@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from ..command import Argument
 from ..files import resolve
 from ..pieces import Text, join, literal, why_unknown, with_holes
+from ..program import Argument
 from .limits import MAX_WORDS
 from .state import State
 

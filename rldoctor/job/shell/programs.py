@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..command import Argument
+from ..program import Argument
 from .state import Status
 
 # Scripts run these to ask a question, so `grep ... && x` may well not run x.

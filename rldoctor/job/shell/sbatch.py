@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..command import Argument
 from ..flags import Flags, word_value
+from ..program import Argument
 from ..values import Environment, Origin, Value, known
 
 # By long name, as `nodes` or `gpus-per-node`. A switch has empty text.

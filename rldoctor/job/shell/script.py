@@ -6,17 +6,18 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ...errors import InputError
-from ...findings import Finding
-from ..command import Argument, Command
+from ...core.errors import InputError
+from ...core.findings import Finding
+from ..command import Command
 from ..files import Files, shown
 from ..pieces import literal, with_holes
+from ..program import Argument
 from ..values import Environment, known
 from .findings import broken_continuations, not_read, pasted_typography, too_much_work
 from .interpreter import Interpreter
 from .limits import Budget, OutOfSteps
+from .loading import load, may_be_valid
 from .nodes import Node
-from .saving import load, may_be_valid
 from .sbatch import SlurmOptions, directives, exported, job_variables, read_options
 from .source import BeyondLimit, ShellSyntaxError
 from .state import State

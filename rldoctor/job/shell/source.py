@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
-from ...errors import InputError
+from ...core.errors import InputError
 from ..pieces import Piece, Text, with_holes
 from .limits import MAX_NESTING, MAX_TOKENS
 

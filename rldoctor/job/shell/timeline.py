@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..command import Command, Span
+from ..command import Command
+from ..program import Span
 
 Branches = frozenset[tuple[int, bool]]
 
@@ -95,9 +96,11 @@ class Timeline:
         for command, jobs in self.records:
             command = replace(command, spans=_spans(jobs, stops))
             # A loop that tries again adds nothing to its first try.
-            if not (command.conditional and command.ends is not None and (command.words, command.cwd) in foreground):
+            if not (
+                command.conditional and command.spans[0].ends is not None and (command.words, command.cwd) in foreground
+            ):
                 commands.append(command)
-            if not command.conditional and command.ends is not None:
+            if not command.conditional and command.spans[0].ends is not None:
                 foreground.add((command.words, command.cwd))
         return commands
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile, pairwise
 
-from ..command import Argument
 from ..files import CONFIG_SUFFIXES, Files, resolve
 from ..pieces import Text, unknown_text, with_holes
+from ..program import Argument
 from .programs import QUESTIONS
 from .state import State
 

@@ -1,0 +1,119 @@
+"""What any rollout engine demands of the model and of its environment."""
+
+import shlex
+from dataclasses import replace
+
+from packaging.version import Version
+
+from rldoctor.host.visibility import VARIABLE
+from rldoctor.job.edits import to_paste
+from rldoctor.job.files import shown
+from rldoctor.job.settings import assignment
+from rldoctor.job.values import known
+from rldoctor.judging.engines import (
+    context_evidence,
+    engine_of,
+    is_reshaped,
+    may_exceed_context,
+    other_tp,
+    vllm_version,
+    worker_variable,
+)
+from rldoctor.judging.rules import Faults, Rule, Subject, one_of
+from rldoctor.models import tensor_parallel_problem
+from rldoctor.plugin import Evidence
+
+ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
+_EXPANDABLE = "expandable_segments:True"
+
+
+def heads_divide(subject: Subject) -> Faults:
+    engine = engine_of(subject)
+    # Under DP attention, SGLang splits the heads among fewer GPUs than TP.
+    if any("attention" in origin.setting for origin in engine.unmodelled) or (tp := subject.size(engine.tp)) == 1:
+        return
+    model = subject.model()
+    if problem := tensor_parallel_problem(model, tp):
+        gpus = known(subject.process.gpus) if engine.colocated else None
+        # An engine with GPUs of its own may have no more to grow into.
+        edits = other_tp(subject, engine.tp, lambda size: gpus % size == 0 if gpus else size < tp)
+        heads = Evidence(f"{model.heads} attention and {model.kv_heads} key-value heads", shown(str(model.config_path)))
+        message = f"{model.name} can't be split by TP {tp}: {problem}."
+        yield subject.fault(message, one_of(*edits), about=engine.tp, evidence=[heads])
+
+
+def length_fits_model(subject: Subject) -> Faults:
+    engine = engine_of(subject)
+    if subject.process.framework == "verl" or is_reshaped(engine):  # verl has rules of its own
+        return
+    length, model = subject.need(engine.max_model_len), subject.model()
+    if engine.max_model_len and (limit := model.context_limit) and length > limit:
+        origin, allowed = engine.max_model_len.origin, may_exceed_context(subject)
+        outcome = "positions beyond that give nonsense or a crash" if allowed else "the engine will not start"
+        message = f"The engine is asked for {length} tokens, but {model.name} has room for {limit}, so {outcome}."
+        if " + " in origin.setting:
+            keys = [name.lstrip("-") for name in reversed(origin.setting.split(" + "))]
+            edits = [subject.edit(key, room) for key in keys if (room := limit - length + subject.size(key, 0)) > 0]
+        else:
+            edits = [assignment(origin, limit)]
+        fix = one_of(*edits, otherwise=f"Lower {origin.setting} to {limit} in all.")
+        yield subject.fault(
+            message, fix, evidence=[context_evidence(model)], about=engine.max_model_len, certain=not allowed
+        )
+
+
+def allocator_allows_sleep(subject: Subject) -> Faults:
+    engine, setting = engine_of(subject, "vllm"), worker_variable(subject, ALLOCATOR)
+    version = vllm_version(subject)
+    if setting is None or (version and version >= Version("0.20.1")):
+        return
+    if _EXPANDABLE in (text := subject.need(setting)) and subject.need(engine.sleep_mode):
+        rest = ",".join(part for part in text.split(",") if _EXPANDABLE not in part)
+        which = f"vLLM {version}" if version else "Up to 0.20.0, vLLM"
+        message = f"{which} refuses its sleep mode while expandable segments are on, so the engine will not start."
+        fix = "Take it out of the variable:" + to_paste(
+            f"export {ALLOCATOR}={shlex.quote(rest)}" if rest else f"unset {ALLOCATOR}"
+        )
+        if ALLOCATOR in subject.process.runtime_env or (setting.origin.file or "").endswith((".yaml", ".yml", ".py")):
+            fix = f"Take {_EXPANDABLE} out of {ALLOCATOR}, at {setting.origin.file or 'the command'}"
+            fix += f":{setting.origin.line}." if setting.origin.line else "."
+        finding = subject.fault(message, fix, about=setting, certain=version is not None)
+        yield replace(finding, exports={} if setting.origin.file else {ALLOCATOR: rest})
+
+
+def devices_are_numbers(subject: Subject) -> Faults:
+    engine_of(subject, "vllm")
+    version, setting = vllm_version(subject), worker_variable(subject, VARIABLE)
+    if version and version < Version("0.24") and (known(setting) or "").strip().startswith(("GPU-", "MIG-")):
+        count = len(subject.need(setting).split(","))
+        message = f"vLLM {version} reads {VARIABLE} as numbers, and stops at a UUID; 0.24 and later take them."
+        fix = "List the cards by their indices in `nvidia-smi -L`, such as:" + to_paste(
+            f"export CUDA_DEVICE_ORDER=PCI_BUS_ID {VARIABLE}={','.join(map(str, range(count)))}"
+        )
+        yield subject.fault(message, fix)
+
+
+def internal_port_is_a_number(subject: Subject) -> Faults:
+    engine_of(subject, "vllm")
+    setting = worker_variable(subject, "VLLM_PORT")
+    if "://" in (known(setting) or ""):
+        message = "VLLM_PORT holds an address, as Kubernetes sets it for a Service named vllm, and vLLM needs a number."
+        yield subject.fault(message, "Before the job starts:" + to_paste("unset VLLM_PORT"), about=setting)
+
+
+def memory_share_is_a_fraction(subject: Subject) -> Faults:
+    share = engine_of(subject, "vllm").memory_utilization
+    if share and share.value is not None and not 0 < share.value <= 1:
+        meant = share.value / 100 if 1 < share.value <= 100 else 0.9
+        message = f"vLLM takes its share of GPU memory as a fraction above 0 and up to 1, not {share.value:g}."
+        yield subject.fault(message, one_of(assignment(share.origin, meant)), about=share)
+
+
+RULES = (
+    Rule("parallel-layout", "the heads against TP", heads_divide),
+    Rule("context-overflow", "the context length", length_fits_model),
+    Rule("allocator-conflict", "the allocator's settings", allocator_allows_sleep),
+    Rule("gpu-not-visible", VARIABLE, devices_are_numbers),
+    Rule("config-key", "VLLM_PORT", internal_port_is_a_number),
+    Rule("config-key", "the engine's memory share", memory_share_is_a_fraction),
+)

@@ -1,0 +1,40 @@
+"""Keys and words that the program's own parser refuses."""
+
+from rldoctor.core.text import listing
+from rldoctor.job.edits import to_paste
+from rldoctor.job.settings import Refusal
+from rldoctor.judging.rules import Faults, Rule, Subject, mention
+
+_MOST_SINGLY = 3
+
+
+def refused_keys(subject: Subject) -> Faults:
+    for doubt in dict.fromkeys(refusal.doubt for refusal in subject.settings.refusals):
+        refusals = [refusal for refusal in subject.settings.refusals if refusal.doubt == doubt]
+        for group in [refusals] if len(refusals) > _MOST_SINGLY else [[refusal] for refusal in refusals]:
+            names = [refusal.origin.setting for refusal in group]
+            what = f"{names[0]} {group[0].reason}"
+            if len(group) > 1:
+                what = f"{subject.release} does not take {listing([*names[:2], f'{len(names) - 2} more'])}"
+            evidence = [mention(refusal.origin, f"{refusal.origin.setting} {refusal.reason}") for refusal in group]
+            outcome = f" ({doubt})" if doubt else f", so the {subject.process.name} will stop as it starts"
+            yield subject.fault(f"{what}{outcome}.", _changes(group), evidence=evidence, certain=not doubt)
+
+
+def _changes(group: list[Refusal]) -> str:
+    renamed = {refusal.origin.setting: refusal.instead for refusal in group if refusal.instead}
+    if len(renamed) < 2:
+        return "\n".join(dict.fromkeys(map(_change, group)))
+    width = max(map(len, renamed))
+    table = "Rename:" + to_paste(*(f"{old:{width}}  to  {new}" for old, new in renamed.items()))
+    return "\n".join(dict.fromkeys([table, *(_change(refusal) for refusal in group if not refusal.instead)]))
+
+
+def _change(refusal: Refusal) -> str:
+    name = refusal.origin.setting
+    if refusal.instead:
+        return f"In place of {name}, write:{to_paste(refusal.instead)}"
+    return refusal.advice or f"Remove {name}."
+
+
+RULES = (Rule("config-key", "the keys", refused_keys),)

@@ -1,0 +1,1 @@
+"""One run of `check` on one machine: its options, its checks, and running them."""

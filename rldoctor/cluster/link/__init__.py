@@ -1,0 +1,1 @@
+"""How nodes talk: messages, and the connections that carry them."""

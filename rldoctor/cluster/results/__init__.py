@@ -1,0 +1,1 @@
+"""The nodes' reports, gathered and merged into one."""

@@ -1,0 +1,1 @@
+"""What the coordinator asks of all nodes, and how it judges their answers."""

@@ -1,0 +1,73 @@
+"""What a framework is, and finding the installed ones. Their parts are imported only when asked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+GROUP = "rldoctor.frameworks"
+
+
+@dataclass(frozen=True)
+class Framework:
+    """A trainer, an engine or a runtime. All else that rldoctor knows of it lies in its `package`, by name."""
+
+    id: str
+    title: str
+    package: str
+    # What pip installs, and what Python imports. Both default to the id.
+    distribution: str = ""
+    module: str = ""
+    # The commands that it installs.
+    programs: tuple[str, ...] = ()
+    # False for what trainers only use, as vLLM and Ray.
+    trainer: bool = True
+    # Requirements that it tests as it starts, so that breaking one stops the job.
+    enforced_pins: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "distribution", self.distribution or self.id)
+        object.__setattr__(self, "module", self.module or self.id.replace("-", "_"))
+
+    def part(self, name: str) -> ModuleType | None:
+        """Import its submodule of that name; None if it has none."""
+        return _part(f"{self.package}.{name}")
+
+    def data(self, name: str) -> Path | None:
+        """Find its file or folder of that name; None if it has none."""
+        paths = (Path(folder, name) for folder in import_module(self.package).__path__)
+        return next((path for path in paths if path.exists()), None)
+
+
+@cache
+def _part(module: str) -> ModuleType | None:
+    return import_module(module) if find_spec(module) else None
+
+
+def frameworks() -> Mapping[str, Framework]:
+    """The installed frameworks by id. Others' come before the built-in ones, so that a fork can claim its jobs."""
+    return _installed()[0]
+
+
+def broken_frameworks() -> Mapping[str, str]:
+    """Why each of the other entry points did not load."""
+    return _installed()[1]
+
+
+@cache
+def _installed() -> tuple[dict[str, Framework], dict[str, str]]:
+    found: dict[str, Framework] = {}
+    broken: dict[str, str] = {}
+    for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.value.startswith(f"{GROUP}."), entry.name)):
+        try:
+            framework = entry.load()
+            if not isinstance(framework, Framework) or framework.id != entry.name:
+                raise TypeError(f"{entry.value} is not a Framework with the id {entry.name!r}")
+            found.setdefault(entry.name, framework)
+        except Exception as error:  # someone else's code; the other frameworks go on
+            broken[entry.name] = f"{type(error).__name__}: {error}"
+    return found, broken

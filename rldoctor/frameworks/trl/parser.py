@@ -1,0 +1,88 @@
+"""Flags and a `--config` file, as TrlParser reads them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from rldoctor.core.errors import InputError
+from rldoctor.job.command import Launch
+from rldoctor.job.flags import Flags
+from rldoctor.job.model import JobPath, PathUse
+from rldoctor.job.program import Argument
+from rldoctor.job.reading.base import read_config
+from rldoctor.job.reading.keys import (
+    Given,
+    KeyFinder,
+    flag_values,
+    is_abbreviation,
+    stray_word,
+    unseen_flags,
+    yaml_values,
+)
+from rldoctor.job.settings import Refusal
+from rldoctor.job.values import Origin, Value
+
+RENAMED = {
+    "evaluation_strategy": "eval_strategy",
+    "torch_dtype": "dtype",
+    "use_liger_loss": "use_liger_kernel",
+    "vllm_guided_decoding_regex": "vllm_structured_outputs_regex",
+    "vllm_max_model_len": "vllm_max_model_length",
+    "wandb_log_unique_prompts": "log_unique_prompts",
+    "rloo_k": "num_generations",
+    "response_length": "max_completion_length",
+}
+
+
+@dataclass
+class Parsed:
+    given: Given = field(default_factory=dict)
+    refusals: list[Refusal] = field(default_factory=list)
+    env: dict[str, Value[str]] = field(default_factory=dict)
+    paths: list[JobPath] = field(default_factory=list)
+    unseen: str = ""
+
+
+def parse(
+    launch: Launch, arguments: Sequence[Argument], finder: KeyFinder, *, flag_doubt: str | None, file_doubt: str | None
+) -> Parsed:
+    """A doubt says why a key that we don't know may still be taken; None where all such keys are passed over."""
+    flags = Flags(arguments, at=launch.target, names=[*finder.keys, "config"])
+    parsed = Parsed(unseen=unseen_flags(flags))
+    from_file = _read_file(launch, flags.text("config"), parsed)
+    from_flags = flag_values(flags, finder.keys)
+    from_flags.pop("config", None)
+    if parsed.unseen and flags.wildcard:
+        from_file = {key: value and Value(None, value.origin, parsed.unseen) for key, value in from_file.items()}
+    parsed.given = {**from_file, **from_flags}
+    refusals: list[Refusal | None] = []
+    if flag_doubt is not None:
+        refusals += [stray_word(word, "", doubt=flag_doubt) for word in flags.positionals if word.text.isspace()]
+        for flag in flags:
+            if not _is_key(flag.name, finder.keys) and not is_abbreviation(flag, finder.keys):
+                refusals.append(finder.refuse(flag.name, flag.origin, parsed.given, "--{}".format, flag_doubt))
+    if file_doubt is not None:
+        for key, value in from_file.items():
+            if key not in finder.keys:
+                origin = value.origin if value else Origin(key, launch.target.file, launch.target.line)
+                refusals.append(finder.refuse(key, origin, parsed.given, str, file_doubt))
+    parsed.refusals = list(filter(None, refusals))
+    return parsed
+
+
+def _is_key(name: str, keys: Collection[str]) -> bool:
+    return name == "config" or name in keys or name.removeprefix("no_") in keys
+
+
+def _read_file(launch: Launch, path: Value[str] | None, parsed: Parsed) -> Given:
+    if path is None or (path.value is None and path.origin.setting != "--config"):
+        return {}
+    parsed.paths.append(JobPath(path, PathUse.SCRIPT))
+    try:
+        file = read_config(launch, path)
+    except InputError as error:
+        parsed.unseen = parsed.unseen or f"the config file may set it ({error})"
+        return {}
+    exported = file.get("env")
+    for name, text in exported.items() if isinstance(exported, dict) else ():
+        parsed.env[name] = Value(str(text), Origin(name, file.file, file.origin("env", name).line))
+    return {key: value for key, value in yaml_values(file).items() if key != "env"}

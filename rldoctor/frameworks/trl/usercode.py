@@ -1,0 +1,268 @@
+"""What a user's training script says of its TRL settings, short of running it."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from rldoctor.job.flags import Flags, flag_name
+from rldoctor.job.program import Argument
+from rldoctor.job.reading.keys import Given
+from rldoctor.job.reading.pysource import (
+    NotLiteral,
+    classes,
+    field_nodes,
+    keyword,
+    last_name,
+    literal,
+    literal_or_none,
+    options,
+)
+from rldoctor.job.values import Origin, Value
+
+from .keys import CONFIGS, TRAINERS, TRL_CLASSES
+
+_PARSERS = ("TrlParser", "HfArgumentParser")
+_READS_FLAGS = ("parse_args_and_config", "parse_args_into_dataclasses", "parse_args", "parse_known_args")
+# Calls by which a script starts ranks that no launcher shows.
+_STARTS_RANKS = ("notebook_launcher", "TorchTrainer", "spawn", "start_processes", "elastic_launch", "AutoExecutor")
+
+
+@dataclass
+class ParserUse:
+    """The script hands its flags to TRL's parser, which fills these classes."""
+
+    trl_classes: list[str] = field(default_factory=list)
+    own_fields: Given = field(default_factory=dict)
+    # Classes from other files, whose fields and defaults we can't see.
+    foreign: list[str] = field(default_factory=list)
+    lenient_flags: bool = False
+    lenient_file: bool = False
+
+
+def _always_runs(node: ast.Try | ast.If) -> bool:
+    if isinstance(node, ast.Try):
+        return all(isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
+    return isinstance(node.test, ast.Compare) and last_name(node.test.left) == "__name__"
+
+
+class UserCode:
+    def __init__(self, tree: ast.Module, file: str, arguments: Sequence[Argument]) -> None:
+        self.file = file
+        self._tree = tree
+        self._arguments = arguments
+        self._nodes = list(ast.walk(tree))
+        self._calls = [node for node in self._nodes if isinstance(node, ast.Call)]
+        self._classes = classes(tree)
+        self._imports = {
+            alias.asname or alias.name: (node.module or "", alias.name)
+            for node in self._nodes
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+
+    @cached_property
+    def program(self) -> str | None:
+        """Which trainer it uses."""
+        used = {self._trl_name(node) for node in self._nodes if isinstance(node, ast.Name | ast.Attribute)}
+        found = [program for prefix, program in TRAINERS.items() if used & {f"{prefix}Config", f"{prefix}Trainer"}]
+        return found[0] if len(found) == 1 else None
+
+    @property
+    def replaces_trainer(self) -> bool:
+        """It trains with a class of its own, to which the checks in TRL's trainer may not apply."""
+        return not self._trainer_calls
+
+    @property
+    def uses_unsloth(self) -> bool:
+        modules = [alias.name for node in self._nodes if isinstance(node, ast.Import) for alias in node.names]
+        modules += [module for module, _ in self._imports.values()]
+        return any(module.partition(".")[0] == "unsloth" for module in modules)
+
+    @property
+    def own_ranks(self) -> Value[int] | None:
+        """An unknown number, where the script starts ranks itself."""
+        call = next((call for call in self._calls if last_name(call.func) in _STARTS_RANKS), None)
+        if call is None:
+            return None
+        return Value(None, Origin("the number of processes", self.file, call.lineno), f"{self.file} starts them itself")
+
+    @cached_property
+    def doubt(self) -> str:
+        """Why the config that it builds may never be built, or its refusal be survived."""
+        guarded = [node for node in self._nodes if isinstance(node, ast.Try | ast.If) and not _always_runs(node)]
+        if any(inner in self.config_calls for node in guarded for inner in ast.walk(node)):
+            return f"{self.file} builds its config under an `if` or `try`"
+        trainers = {name for call in self._calls if (name := self._trl_name(call.func)).endswith("Trainer")}
+        return f"{self.file} may run another of its trainers" if len(trainers) > 1 else ""
+
+    def parser_use(self) -> ParserUse | None:
+        """None unless the command's flags fill its config."""
+        calls = [call for call in self._calls if last_name(call.func) in _PARSERS]
+        parses = [call for call in self._calls if last_name(call.func) in _READS_FLAGS]
+        if not calls or all(call.args or keyword(call, "args") for call in parses):
+            return None
+        use = ParserUse()
+        for call in calls:
+            listed = call.args[0] if call.args else keyword(call, "dataclass_types")
+            for node in listed.elts if isinstance(listed, ast.Tuple | ast.List) else [listed] if listed else []:
+                self._add_class(node, use, depth=0)
+        config = CONFIGS[self.program or ""]
+        if config not in use.trl_classes and (self.config_calls or not use.foreign):
+            return None
+        for option in options(self._tree):
+            use.own_fields |= dict.fromkeys(map(flag_name, option.flags))
+        words = {word.arg for call in self._calls for word in call.keywords}
+        methods = {last_name(call.func) for call in self._calls}
+        use.lenient_flags = "return_remaining_strings" in words or "parse_known_args" in methods or self._uses_argv
+        use.lenient_file = use.lenient_flags or "fail_with_unknown_args" in words
+        return use
+
+    @cached_property
+    def config_calls(self) -> list[ast.Call]:
+        return [call for call in self._calls if self._trl_name(call.func) == CONFIGS[self.program or ""]]
+
+    def config_arguments(self) -> tuple[Given, str]:
+        """The keywords of its one config call, and why it may have others."""
+        if len(self.config_calls) != 1:
+            return {}, f"{self.file} does not build its settings in one place that can be read"
+        (call,) = self.config_calls
+        given: Given = {word.arg: self._value(word.value, word.arg) for word in call.keywords if word.arg}
+        starred = any(word.arg is None for word in call.keywords) or len(call.args) > 1
+        return given, f"{self.file}:{call.lineno} passes further arguments" if starred else ""
+
+    def later_changes(self, keys: Collection[str]) -> Given:
+        """Keys that the script assigns to, as in `args.use_vllm = False`."""
+        changed: Given = {}
+        for node in self._nodes:
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in keys:
+                origin = Origin(node.attr, self.file, node.lineno)
+                changed[node.attr] = Value(None, origin, f"{self.file}:{node.lineno} assigns to it")
+        for call in self._calls:
+            if last_name(call.func) in ("replace", "set_defaults"):
+                for name in (word.arg for word in call.keywords if word.arg and word.arg in keys):
+                    changed[name] = Value(None, Origin(name, self.file, call.lineno), f"{self.file} changes it")
+        for node in self._nodes if self._uses_argv else ():
+            if isinstance(node, ast.Constant) and (flag := re.match(r"--[\w-]+", str(node.value))):
+                name = flag_name(flag[0])
+                if name in keys:
+                    changed[name] = Value(None, Origin(name, self.file, node.lineno), f"{self.file} may add that flag")
+        return changed
+
+    def exports(self) -> dict[str, Value[str]]:
+        """What it puts into `os.environ`."""
+        exported: dict[str, Value[str]] = {}
+        for node in self._nodes:
+            target = node.targets[0] if isinstance(node, ast.Assign) else None
+            if isinstance(target, ast.Subscript) and last_name(target.value) == "environ":
+                name = literal_or_none(target.slice)
+                text = literal_or_none(node.value) if isinstance(node, ast.Assign) and node in self._tree.body else None
+                why = "" if isinstance(text, str) else f"{self.file} sets it"
+                exported[str(name)] = Value(None if why else text, Origin(str(name), self.file, target.lineno), why)
+        return exported
+
+    def model(self) -> Value[Any] | None:
+        """The name that it hands to the trainer, itself or through `from_pretrained`."""
+        node = self._trainer_argument("model")
+        node = node or next((call.args[0] for call in self._trainer_calls if call.args), None)
+        if isinstance(node, ast.Name):
+            node = self._assigned_once.get(node.id, node)
+        if isinstance(node, ast.Call) and last_name(node.func) == "from_pretrained" and node.args:
+            node = node.args[0]
+        return self._value(node, "model") if node else None
+
+    @property
+    def may_use_adapters(self) -> bool:
+        """By a config of its own, which the `use_peft` flag says nothing of."""
+        names = {last_name(call.func) for call in self._calls}
+        passed = self._trainer_argument("peft_config") is not None and "get_peft_config" not in names
+        return passed or any("Lora" in name or "Peft" in name or name == "get_peft_model" for name in names)
+
+    @cached_property
+    def _uses_argv(self) -> bool:
+        return any(node.attr == "argv" for node in self._nodes if isinstance(node, ast.Attribute))
+
+    @cached_property
+    def _trainer_calls(self) -> list[ast.Call]:
+        names = {f"{prefix}Trainer" for prefix in TRAINERS}
+        return [call for call in self._calls if self._trl_name(call.func) in names]
+
+    def _trainer_argument(self, name: str) -> ast.expr | None:
+        return keyword(self._trainer_calls[0], name) if len(self._trainer_calls) == 1 else None
+
+    def _trl_name(self, node: ast.expr) -> str:
+        """TRL's own name for what the expression refers to; empty if that isn't TRL's."""
+        root = node
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        if root is not node:
+            return last_name(node) if last_name(root) == "trl" else ""
+        module, name = self._imports.get(last_name(node), ("", ""))
+        return name if module.partition(".")[0] == "trl" else ""
+
+    def _add_class(self, node: ast.expr, use: ParserUse, depth: int) -> None:
+        name = self._trl_name(node)
+        definition = self._classes.get(last_name(node)) if isinstance(node, ast.Name) and depth < 8 else None
+        if definition:
+            for base in definition.bases[:4]:
+                self._add_class(base, use, depth + 1)
+            for key, default in field_nodes(definition):
+                use.own_fields[key] = self._value(default, key) if default else None
+            # A field's metadata may give it further flags.
+            texts = (str(inner.value) for inner in ast.walk(definition) if isinstance(inner, ast.Constant))
+            aliases = (flag_name(text) for text in texts if re.fullmatch(r"--?[\w-]+", text))
+            use.own_fields = dict.fromkeys(aliases) | use.own_fields
+        elif name in TRL_CLASSES:
+            use.trl_classes.append(name)
+        else:
+            use.foreign.append(last_name(node))
+
+    @cached_property
+    def _assigned_once(self) -> dict[str, ast.expr]:
+        stored = Counter(node.id for node in self._nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
+        stored.update(node.arg for node in self._nodes if isinstance(node, ast.arg))
+        assigned = {}
+        for node in self._nodes:
+            if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                if isinstance(target, ast.Name) and stored[target.id] == 1:
+                    assigned[target.id] = node.value
+        return assigned
+
+    @cached_property
+    def _constants(self) -> dict[str, Any]:
+        constants: dict[str, Any] = {}
+        for name, node in self._assigned_once.items():
+            if not isinstance(value := literal_or_none(node, constants), list | None):
+                constants[name] = value
+        return constants
+
+    def _value(self, node: ast.expr, key: str) -> Value[Any] | None:
+        origin = Origin(key, self.file, node.lineno)
+        try:
+            value = literal(node, self._constants)
+        except NotLiteral:
+            return self._own_flag(node) or Value(None, origin, f"{self.file} computes it")
+        return None if value is None else Value(value, origin)
+
+    def _own_flag(self, node: ast.expr) -> Value[Any] | None:
+        """`args.batch`, where the script's own argparse defines `--batch`."""
+        if not (isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)):
+            return None
+        source = self._assigned_once.get(node.value.id)
+        if not (isinstance(source, ast.Call) and last_name(source.func) == "parse_args"):
+            return None
+        defined = list(options(self._tree))
+        option = next((option for option in defined if node.attr in map(flag_name, option.flags)), None)
+        if option is None or keyword(option.node, "dest") or self.later_changes([node.attr]):
+            return None
+        flags = Flags(self._arguments, names=[flag for other in defined for flag in other.flags])
+        if option.takes == "none" and flags.has(*option.flags):
+            return Value(not option.default, flags.all(*option.flags)[-1].origin)
+        if option.takes == "many":
+            return None
+        default = Value(option.default, Origin("default", self.file, option.node.lineno))
+        return flags.text(*option.flags) or (None if option.default is None else default)

@@ -1,0 +1,5 @@
+"""verl: `main_ppo`, its recipes and its forks."""
+
+from rldoctor.plugin import Framework
+
+framework = Framework("verl", "verl", __name__)

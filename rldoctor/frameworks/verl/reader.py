@@ -1,0 +1,161 @@
+"""verl: `main_ppo`, and the entry points that are built on its config."""
+
+from dataclasses import replace
+from typing import Any
+
+from rldoctor.job.command import Launch
+from rldoctor.job.model import Engine, JobPath, PathUse, Process, Role, SyncProtocol, Training, WeightSync
+from rldoctor.job.reading.base import (
+    Installed,
+    derived,
+    implied,
+    launched,
+    local_paths,
+    output_paths,
+    product,
+    runs,
+    total,
+)
+from rldoctor.job.settings import Settings
+from rldoctor.job.values import Origin, Value, known
+
+from .keys import VERL
+from .settings import SEPARATE, STANDARD, SettingsReader
+
+ACTOR, ROLLOUT, REF, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref", "model"))
+_RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env.env_vars."
+_UNMODELLED = (f"{MODEL}.override_config", f"{ROLLOUT}.engine_kwargs", f"{ROLLOUT}.expert_parallel_size")
+_MOST_NODES = 4096
+
+
+def has_critic(settings: Settings) -> Value[bool] | None:
+    estimator = settings.text("algorithm.adv_estimator")
+    return settings.boolean("critic.enable") or derived(estimator, lambda name: name == "gae")
+
+
+def _is_verl(launch: Launch) -> bool:
+    if runs(launch, *STANDARD, *SEPARATE):
+        return True
+    trains = sum(word.text.lstrip("+").startswith(f"{ACTOR}.") for word in launch.arguments)
+    return launch.kind != "program" and trains > 0
+
+
+def _engine(launch: Launch, settings: Settings) -> Engine | None:
+    kind = known(settings.text(f"{ROLLOUT}.name"))
+    if kind not in ("vllm", "sglang"):
+        return None
+    lengths = (settings.integer(f"{ROLLOUT}.{part}_length") for part in ("prompt", "response"))
+    changed = [value.origin for key, value in settings.given.items() if value and key.startswith(_UNMODELLED)]
+    return Engine(
+        kind,
+        tp=settings.integer(f"{ROLLOUT}.tensor_model_parallel_size"),
+        pp=settings.integer(f"{ROLLOUT}.pipeline_model_parallel_size"),
+        dp=settings.integer(f"{ROLLOUT}.data_parallel_size"),
+        memory_utilization=settings.number(f"{ROLLOUT}.gpu_memory_utilization"),
+        max_model_len=settings.integer(f"{ROLLOUT}.max_model_len") or total(*lengths),
+        dtype=settings.text(f"{ROLLOUT}.dtype"),
+        quantization=settings.text(f"{ROLLOUT}.quantization"),
+        sleep_mode=_sleep_mode(launch, settings),
+        colocated=settings.program == "ppo",
+        unmodelled=tuple(changed),
+    )
+
+
+def _sleep_mode(launch: Launch, settings: Settings) -> Value[bool] | None:
+    release, always = settings.release, implied(launch, "verl's sleep mode", True)
+    if release.since("0.7"):
+        return settings.boolean(f"{ROLLOUT}.enable_sleep_mode") or always
+    if release.before("0.5") or (release.since("0.6") and known(settings.text(f"{ROLLOUT}.mode")) == "async"):
+        return always
+    return settings.boolean(f"{ROLLOUT}.free_cache_engine")
+
+
+def _training(launch: Launch, settings: Settings, gpus: Value[int] | None) -> Training:
+    strategy = settings.text(f"{ACTOR}.strategy")
+    if known(strategy) not in ("fsdp", "fsdp2", "megatron"):
+        return Training()
+    is_megatron = known(strategy) == "megatron"
+    engine = f"{ACTOR}.megatron" if is_megatron else f"{ACTOR}.fsdp_config"
+    group = settings.integer(f"{engine}.fsdp_size")
+    dtype = derived(settings.text(f"{engine}.model_dtype"), lambda name: {"fp32": "float32"}.get(name, name))
+    ranks = (settings.integer(f"{MODEL}.lora.rank"), settings.integer(f"{MODEL}.lora_rank"))
+    always_offloaded = settings.boolean(f"{engine}.offload_policy")
+    critic_offload = [key for key, value in settings.given.items() if key.startswith("critic.") and "offload" in key]
+
+    def offload(what: str) -> Value[bool] | None:
+        return always_offloaded if known(always_offloaded) else settings.boolean(f"{engine}.{what}_offload")
+
+    return Training(
+        sharding=derived(strategy, lambda _: "megatron" if is_megatron else "zero3"),
+        shard_gpus=group if 0 < (known(group) or 0) < (known(gpus) or 0) else gpus,
+        dtype=dtype or implied(launch, f"+{engine}.model_dtype", "bfloat16" if is_megatron else "float32"),
+        optimizer=None if f"{ACTOR}.optim.optimizer" in settings.given else implied(launch, "the optimiser", "adamw"),
+        offload_params=offload("param"),
+        offload_optimizer=offload("optimizer"),
+        lora_rank=next((rank for rank in ranks if rank and rank.value != 0), ranks[1] or implied(launch, "LoRA", 0)),
+        # verl keeps the reference model in host memory between its uses.
+        reference=None if is_megatron else implied(launch, "a reference model", False),
+        critic=None if critic_offload else has_critic(settings),
+        critic_model=settings.text("critic.model.path"),
+        fp32_optimizer=is_megatron,
+    )
+
+
+def _paths(launch: Launch, settings: Settings) -> list[JobPath]:
+    def files(key: str) -> list[Value[Any]]:
+        value = settings.raw(key)
+        items = [] if value is None else value.value if isinstance(value.value, list) else [value.value]
+        return [Value(item, value.origin) for item in items if value and isinstance(item, str) and "://" not in item]
+
+    models = [f"{MODEL}.path", *(["critic.model.path"] if known(has_critic(settings)) else [])]
+    saves = (known(settings.integer("trainer.save_freq")) or 0) > 0
+    scripts = ("custom_reward_function.path", "reward.custom_reward_function.path")
+    return [
+        *local_paths(launch, PathUse.MODEL, map(settings.text, models)),
+        *(JobPath(path, PathUse.DATA) for key in ("data.train_files", "data.val_files") for path in files(key)),
+        *(JobPath(path, PathUse.SCRIPT) for key in scripts for path in files(key)),
+        *local_paths(launch, PathUse.CHECKPOINT, [settings.text("trainer.resume_from_path")]),
+        *output_paths(settings.text("trainer.default_local_dir") if saves else None),
+    ]
+
+
+def _placement_groups(settings: Settings) -> tuple[tuple[float, ...], ...]:
+    """One for each node of each pool. Its GPUs must lie on one node, so they count as one bundle."""
+    groups: list[tuple[float, ...]] = []
+    for pool in ("trainer", "rollout") if settings.program == "separate" else ("trainer",):
+        gpus, nodes = (known(settings.integer(f"{pool}.{key}")) for key in ("n_gpus_per_node", "nnodes"))
+        if gpus and nodes:
+            groups += [(float(min(gpus, _MOST_NODES)),)] * min(nodes, _MOST_NODES)
+    return tuple(groups)
+
+
+def read(launch: Launch, installed: Installed) -> Process | None:
+    if not _is_verl(launch):
+        return None
+    settings = SettingsReader(launch, installed.definitions(VERL, launch)).read()
+    gpus, nodes = settings.integer("trainer.n_gpus_per_node"), settings.integer("trainer.nnodes")
+    backend = settings.text(f"{ROLLOUT}.checkpoint_engine.backend")
+    exported = {
+        name: replace(value, origin=Origin(name, value.origin.file, value.origin.line))
+        for key in settings.given
+        if (name := key.removeprefix(_RUNTIME_ENV)) != key and (value := settings.text(key))
+    }
+    process = launched(launch, "verl trainer", Role.TRAINER)
+    return replace(
+        process,
+        framework="verl",
+        uses_ray=True,
+        gpus=gpus,
+        nodes=nodes,
+        paths=(*process.paths, *_paths(launch, settings)),
+        model=settings.text(f"{MODEL}.path"),
+        engine=_engine(launch, settings),
+        training=_training(launch, settings, product("GPUs x nodes", gpus, nodes)),
+        sync=WeightSync(SyncProtocol.VERL, backend=backend, cuda_ipc=known(backend) == "naive"),
+        placement_groups=_placement_groups(settings),
+        runtime_env={**process.runtime_env, **exported},
+        settings=settings,
+    )
+
+
+SOURCES = (VERL,)

@@ -1,0 +1,5 @@
+"""What verl itself demands of its settings."""
+
+from . import batches, layout, placement
+
+RULES = (*layout.RULES, *batches.RULES, *placement.RULES)

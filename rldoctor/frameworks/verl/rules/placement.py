@@ -1,0 +1,52 @@
+"""The GPUs that verl asks Ray for, against those that the job gives Ray."""
+
+from rldoctor.core.text import count
+from rldoctor.host.visibility import VARIABLE
+from rldoctor.job.edits import to_paste
+from rldoctor.job.settings import assignment
+from rldoctor.judging.devices import more_gpus
+from rldoctor.judging.engines import worker_variable
+from rldoctor.judging.ray_cluster import known_nodes, node_size, ray_workers
+from rldoctor.judging.rules import Faults, Rule, Subject, one_of
+
+
+def fits_the_cluster(verl: Subject) -> Faults:
+    gpus, nodes = verl.process.gpus, verl.process.nodes
+    per_node, wanted_nodes = verl.size(gpus), verl.size(nodes)
+    size, source, head = node_size(verl)
+    cluster = known_nodes(verl, head)
+    others = [head] if head else []
+    if per_node > size and gpus:
+        message = f"verl asks Ray for {count(per_node, 'GPU')} on a node, and Ray has {size}."
+        smaller = [assignment(gpus.origin, size)] if size else []
+        if head and head.gpus:
+            larger = "If the node has more, give `ray start`:" + to_paste(assignment(head.gpus.origin, per_node))
+            fix = f"{one_of(*smaller)}\n{larger}".lstrip()
+        else:
+            fix = one_of(*smaller, more_gpus(head or verl.process, per_node, source))
+        certain = wanted_nodes == 1 or cluster is not None
+        yield verl.fault(message, fix, about=gpus, evidence=[source], others=others, certain=certain)
+    elif wanted_nodes > (cluster or 1) and nodes and (head or cluster):
+        has = f"Slurm gives {cluster}" if cluster else "the script starts Ray on only one"
+        message = f"verl asks Ray for {wanted_nodes} nodes and stops if they aren't there; {has}."
+        fix = one_of(assignment(nodes.origin, cluster or 1))
+        fix += "" if cluster else "\nOr join the other nodes first, with `ray start --address`."
+        yield verl.fault(message, fix, about=nodes, evidence=[source], others=others, certain=cluster is not None)
+    elif wanted_nodes > 1 and cluster and not ray_workers(verl, head):
+        message = f"verl asks Ray for {wanted_nodes} nodes, but the script joins no other node to Ray."
+        fix = "Run `ray start --head` on the first node and `ray start --address` on the others, before the trainer."
+        yield verl.fault(message, fix, about=nodes, others=others, certain=False)
+
+
+def one_vendor(verl: Subject) -> Faults:
+    rocr, cuda = worker_variable(verl, "ROCR_VISIBLE_DEVICES"), worker_variable(verl, VARIABLE)
+    if verl.release.since("0.4") and rocr and rocr.value and cuda and cuda.value != "":
+        message = f"verl's workers refuse ROCR_VISIBLE_DEVICES beside {VARIABLE}."
+        fix = "Before Ray starts:" + to_paste("unset ROCR_VISIBLE_DEVICES")
+        yield verl.fault(message, fix, about=rocr, evidence=[cuda.evidence()])
+
+
+RULES = (
+    Rule("gpu-not-visible", VARIABLE, one_vendor),
+    Rule("ray-resources", "the GPUs asked of Ray", fits_the_cluster, lasting=True),
+)

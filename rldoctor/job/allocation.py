@@ -1,0 +1,48 @@
+"""Which of this machine's GPUs the job would get."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..host.gpus import Gpu, GpuInventory
+from ..host.scheduler import job_id
+from ..host.visibility import VARIABLE, Visible, visible_gpus
+from .model import Job, Process, Role
+from .values import known
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The GPUs that one process sees, and how many of them it takes (None: not stated)."""
+
+    process: Process
+    visible: Visible
+    needed: int | None
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        """Frameworks take the first ones that they see."""
+        return self.visible.gpus[: self.needed]
+
+
+def claims(job: Job, inventory: GpuInventory) -> list[Claim]:
+    """A process whose CUDA_VISIBLE_DEVICES is unknown makes no claim that we could judge."""
+    found = []
+    for process in job.local_processes:
+        setting = process.env.get(VARIABLE)
+        uses_gpus = process.gpus is not None or process.role in (Role.TRAINER, Role.SERVER) or not job.recognised
+        if uses_gpus and known(process.gpus) != 0 and (setting is None or setting.value is not None):
+            found.append(Claim(process, visible_gpus(inventory.gpus, known(setting)), known(process.gpus)))
+    return found
+
+
+def job_gpus(job: Job, inventory: GpuInventory) -> list[Gpu]:
+    return list(dict.fromkeys(gpu for claim in claims(job, inventory) for gpu in claim.gpus))
+
+
+def allocated_gpus(inventory: GpuInventory, environ: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """The GPUs that are ours to use or to suggest: a scheduler's grant, or all where there is no scheduler."""
+    if job_id(environ) is None:
+        devices = (card.instances if card.instances is not None else (card,) for card in inventory.gpus)
+        return tuple(device for group in devices for device in group)
+    granted = environ.get(VARIABLE, environ.get("SLURM_STEP_GPUS") or environ.get("SLURM_JOB_GPUS") or "")
+    return visible_gpus(inventory.gpus, granted).gpus

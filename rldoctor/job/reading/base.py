@@ -1,0 +1,183 @@
+"""What a framework's reader is, and the parts that readers share."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from packaging.version import Version
+
+from ...core.errors import InputError
+from ...host.interpreter import Interpreter
+from ..command import Launch
+from ..model import JobPath, PathUse, Process, Role
+from ..program import Argument, Program
+from ..values import Origin, Value, known
+from ..yamlfile import YamlFile, parse_yaml
+from .definitions import Definitions, Source
+
+T = TypeVar("T")
+U = TypeVar("U")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_DATA_SUFFIXES = (".parquet", ".json", ".jsonl", ".csv", ".py")
+
+
+class Installed:
+    """The packages of one interpreter, asked only when needed. None stands for one that is out of sight."""
+
+    def __init__(self, python: Callable[[], Interpreter | None]) -> None:
+        self._python = python
+        self._definitions: dict[tuple[str, str | None, tuple[str, ...]], Definitions] = {}
+
+    def version(self, package: str) -> Version | None:
+        python = self._python()
+        return python.version(package) if python else None
+
+    def definitions(self, source: Source, launch: Launch, assume: str | None = None) -> Definitions:
+        folders = _first_folders(launch)
+        key = (source.package, assume, folders)
+        if key not in self._definitions:
+            self._definitions[key] = Definitions(source, self._python(), assume, folders)
+        return self._definitions[key]
+
+
+def _first_folders(launch: Launch) -> tuple[str, ...]:
+    """Where Python looks before its installed packages."""
+    if launch.container:
+        return ()
+    own = {"module": ["."], "script": [os.path.dirname(launch.target.text) or "."]}.get(launch.kind, [])
+    listed = known(launch.runtime_env.get("PYTHONPATH") or launch.command.env.get("PYTHONPATH")) or ""
+    folders = map(launch.command.resolve, [*own, *filter(None, listed.split(":"))])
+    return tuple(folder for folder in folders if folder and "\0" not in folder)
+
+
+def launched(launch: Launch, name: str, role: Role) -> Process:
+    """All that the launchers say of a program, for its reader to add to."""
+    return Process(
+        name,
+        role,
+        launch.origin,
+        launch.command.env,
+        launch.command.cwd,
+        gpus=launch.ranks_per_node,
+        nodes=launch.nodes,
+        master_addr=launch.master_addr,
+        ports=launch.ports,
+        calls=launch.calls,
+        paths=launch.paths,
+        runtime_env=launch.runtime_env,
+        remote=launch.remote,
+        conditional=launch.command.conditional,
+        entrypoint_resources=launch.entrypoint_resources,
+        allotted_gpus=launch.gpus_per_node,
+        env_uncertain=launch.command.env_uncertain,
+        files=launch.command.files,
+        program=Program(
+            launch.kind,
+            launch.target,
+            launch.arguments,
+            launch.launchers,
+            launch.python,
+            launch.container,
+            launch.node,
+            launch.command.lifetime,
+        ),
+        launch=launch,
+    )
+
+
+def module_of(launch: Launch) -> str:
+    """The dotted name of `python -m a.b` and of `python a/b.py`; empty for anything else."""
+    if launch.kind == "program":
+        return ""
+    text = launch.target.suffix if launch.target.why_unknown else launch.target.text
+    return text if launch.kind == "module" else os.path.normpath(text).removesuffix(".py").replace("/", ".")
+
+
+def runs(launch: Launch, *modules: str) -> bool:
+    return any(f".{module_of(launch)}".endswith(f".{module}") for module in modules)
+
+
+def subcommand(launch: Launch, program: str, *modules: str) -> tuple[str, tuple[Argument, ...]] | None:
+    """`serve` and its arguments, for `vllm serve ...` and for the modules that stand behind that program."""
+    named = launch.kind == "program" and launch.target.basename == program
+    if launch.arguments and (named or runs(launch, *modules)):
+        return launch.arguments[0].text, launch.arguments[1:]
+    return None
+
+
+def source_file(launch: Launch) -> str:
+    """The file that holds the program, as a path from its folder."""
+    return launch.target.text if launch.kind == "script" else launch.target.text.replace(".", "/") + ".py"
+
+
+def read_file(launch: Launch, path: str) -> str:
+    """As the program would find it, also where the script itself writes it. Raises InputError."""
+    resolved = launch.command.resolve(path)
+    if resolved is None:
+        raise InputError(f"{path}: the folder that it starts from is not known")
+    return launch.command.files.read(resolved)
+
+
+def read_config(launch: Launch, path: Value[str]) -> YamlFile:
+    """Raises InputError."""
+    if path.value is None:
+        raise InputError(f"{path.origin.setting} names a file that is not known: {path.why_unknown}")
+    return parse_yaml(read_file(launch, path.value), path.value)
+
+
+def product(setting: str, *factors: Value[int] | None) -> Value[int] | None:
+    """Named after the first factor that the user set, where only one is above 1."""
+    present = [factor for factor in factors if factor is not None]
+    if unknown := next((factor for factor in present if factor.value is None), None):
+        return unknown
+    telling = [factor for factor in present if factor.value != 1] or present[:1]
+    if len(telling) <= 1:
+        return next(iter(telling), None)
+    first = telling[0].origin
+    return Value(math.prod(factor.value or 0 for factor in telling), Origin(setting, first.file, first.line))
+
+
+def total(*terms: Value[int] | None) -> Value[int] | None:
+    """None if any term is absent."""
+    present = [term for term in terms if term is not None]
+    if len(present) < len(terms):
+        return None
+    if unknown := next((term for term in present if term.value is None), None):
+        return unknown
+    first = min(present, key=lambda term: term.origin.default).origin
+    setting = " + ".join(term.origin.setting for term in present)
+    return Value(sum(term.value or 0 for term in present), Origin(setting, first.file, first.line, first.default))
+
+
+def implied(launch: Launch, setting: str, value: T) -> Value[T]:
+    """What the program does by itself."""
+    return Value(value, Origin(setting, launch.target.file, launch.target.line, default=True))
+
+
+def derived(source: Value[T] | None, convert: Callable[[T], U]) -> Value[U] | None:
+    if source is None:
+        return None
+    return Value(None if source.value is None else convert(source.value), source.origin, source.why_unknown)
+
+
+def local_paths(launch: Launch, use: PathUse, values: Iterable[Value[str] | None]) -> tuple[JobPath, ...]:
+    """Those that are paths, and not names on a hub or addresses."""
+    return tuple(JobPath(value, use) for value in values if value and value.value and _is_path(launch, value.value))
+
+
+def output_paths(*values: Value[str] | None) -> tuple[JobPath, ...]:
+    return tuple(
+        JobPath(value, PathUse.OUTPUT) for value in values if value and value.value and "://" not in value.value
+    )
+
+
+def is_hub_name(text: str) -> bool:
+    return _HUB_NAME.fullmatch(text) is not None and not text.endswith(_DATA_SUFFIXES)
+
+
+def _is_path(launch: Launch, text: str) -> bool:
+    if not is_hub_name(text):
+        return "://" not in text
+    return os.path.isdir(launch.command.resolve(text.partition("/")[0]) or "")
