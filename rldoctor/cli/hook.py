@@ -27,8 +27,15 @@ class _KeepsTheJob(click.Command):
 @click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[CHECK OPTIONS] [-- COMMAND]")
 @click.option("--part", type=click.Choice(_PARTS), help="Print only this part of Slurm's or Kubernetes' hook.")
 @click.option("--image", default=Hook.image, metavar="NAME", help="The job's image, for Kubernetes.")
+@click.option(
+    "--source",
+    metavar="URL_OR_PATH",
+    help="Where SkyPilot's hook and the Dockerfile install rldoctor from. Default: where this copy came from.",
+)
 @click.pass_context
-def command(ctx: click.Context, scheduler: str, options: tuple[str, ...], part: str | None, image: str) -> None:
+def command(
+    ctx: click.Context, scheduler: str, options: tuple[str, ...], part: str | None, image: str, source: str | None
+) -> None:
     """Print a hook that checks before a job starts.
 
     Options of `rldoctor check`, and the job's command after `--`, are written into the hook.
@@ -39,11 +46,11 @@ def command(ctx: click.Context, scheduler: str, options: tuple[str, ...], part: 
         raise InputError(f"--part {part}: the hook for {scheduler} has {has}")
     if not re.fullmatch(r"\w[\w./:@-]*", image):
         raise InputError(f"--image {image!r}: not the name of an image")
-    if any(not word.isprintable() for word in (*options, *ctx.meta["job"])):
+    if any(not word.isprintable() for word in (*options, *ctx.meta["job"], source or "")):
         raise InputError("a hook's options and command cannot hold line breaks or control characters")
     # A hook lets the job go on after wrong usage, so a typo has to show now.
     if stray := check.command.make_context("check", list(options)).params["command"]:
         raise InputError(f"unexpected {stray[0]!r}; put the job's command after --")
     program = os.path.join(sysconfig.get_path("scripts"), "rldoctor")
-    hook = Hook(options, ctx.meta["job"], program if os.path.exists(program) else "rldoctor", image)
+    hook = Hook(options, ctx.meta["job"], program if os.path.exists(program) else "rldoctor", image, source)
     terminal.show(parts[part](hook).rstrip("\n"), sys.stdout)

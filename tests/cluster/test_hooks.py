@@ -36,13 +36,13 @@ def script_of(kind, folder):
     """Shell text that ends by running JOB, as the scheduler would after this hook."""
     hook, job = hooks.Hook(command=JOB), 'echo "the job\'s \\$HOME \\`ran\\`"'
     if kind == "kubernetes":
-        script = init_container(hooks.kubernetes(hook))["command"][2]
+        script = init_container(hooks.kubernetes.whole(hook))["command"][2]
         return script.replace("/dev/termination-log", f"{folder}/message") + job
     if kind == "skypilot":
-        return yaml.safe_load(hooks.skypilot(hook))["run"]
+        return yaml.safe_load(hooks.skypilot.whole(hook))["run"]
     if kind == "prolog":
-        return f"({hooks.slurm_prolog(hook)}) && {job}"
-    return hooks.ray(hook) if kind == "ray" else hooks.slurm(hook) + job
+        return f"({hooks.slurm.prolog(hook)}) && {job}"
+    return hooks.ray.whole(hook) if kind == "ray" else hooks.slurm.whole(hook) + job
 
 
 def run(script, folder, doctor, **env):
@@ -106,6 +106,7 @@ def test_the_manifest_validates_against_the_kubernetes_schema():
         ("ray", "--part", "prolog"),
         ("kubernetes", "--image", "a\nRUN b"),
         ("slurm", "train.py"),
+        ("skypilot", "--source", "no/such.whl"),
         ("slurm", "--", "a\nb"),
     ],
 )
