@@ -20,9 +20,9 @@ from rldoctor.host import Host
 from rldoctor.host.sockets import free_port
 from rldoctor.job.allocation import allocated_gpus
 from rldoctor.sync.protocol import Transport
-from rldoctor.sync.server import Kind
 from rldoctor.sync.throwaway import LOOPBACK, Setup, confined, start_server
 from rldoctor.sync.tiny_model import write_tiny_model
+from rldoctor.sync.vllm_native import VLLM
 from rldoctor.sync.web import Client
 
 TARGET = 1.3
@@ -33,7 +33,7 @@ def bare_start(workspace: Workspace, python: str, cache: Path) -> float:
     deadline, scratch, port = Deadline.after(900), workspace.folder("bare"), free_port()
     host = Host(dict(os.environ), workspace, deadline)
     gpus = tuple(gpu for gpu in allocated_gpus(host.gpus(), host.environ) if gpu.usable)[:1]
-    setup = Setup(Kind.VLLM, host.interpreter(python).version("vllm"), Transport.GLOO, gpus)
+    setup = Setup(VLLM, host.interpreter(python).version("vllm"), Transport.GLOO, gpus)
     words = setup.arguments(write_tiny_model(scratch / "model").folder, port)
     command = [python, *words[: words.index("--worker-extension-cls")]]
     env = {**confined(host.environ, scratch), **setup.variables(), "VLLM_CACHE_ROOT": str(cache)}

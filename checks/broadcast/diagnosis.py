@@ -5,8 +5,8 @@ import shlex
 from rldoctor.plugin import Evidence, Finding, Severity
 from rldoctor.sync import sglang
 from rldoctor.sync.protocol import Group, Protocol, Sample
-from rldoctor.sync.server import Kind
 from rldoctor.sync.session import Fault, Session, Stage, StageFailed
+from rldoctor.sync.sglang import SGLANG
 from rldoctor.sync.survey import health
 from rldoctor.sync.web import NoReply, Trouble
 
@@ -97,8 +97,8 @@ def _aftermath(session: Session, failure: StageFailed) -> Finding | None:
     if not session.asked_to_join:
         return None
     server = session.protocol.server
-    if server.kind is Kind.TRL:
-        left = "TRL's server does not outlive an error in its worker, though it still answers 200."
+    if server.kind.leads:
+        left = f"{server.kind} does not outlive an error in its worker, though it still answers 200."
     elif (server.world_size or 1) > 1 and failure.fault is Fault.REFUSED:
         left = "After an error in one of several workers, the server's replies can be out of step."
     elif failure.fault is not Fault.REFUSED and not session.heard("released"):
@@ -118,7 +118,7 @@ def group_remains(target: Target, protocol: Protocol, group: Group) -> Finding:
         evidence = [Evidence(f"POST {release.path} had no effect in time")]
         fix = f"Restart the server, or ask again:\n  curl -X POST {shlex.quote(target.url + release.path)}"
         return Finding("weight-sync-stale-group", Severity.WARN, message, evidence, fix)
-    stays = server.kind is Kind.SGLANG and not server.before(sglang.NAMED_GROUPS)
+    stays = server.kind is SGLANG and not server.before(sglang.NAMED_GROUPS)
     message = (
         f"{server.name} has no way to release a group. Ours remains in its workers, with a little GPU memory, "
         + ("beside the trainer's." if stays else "until the trainer's replaces it.")

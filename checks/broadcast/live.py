@@ -6,12 +6,9 @@ from typing import Any
 
 from rldoctor.core.text import one_line, size
 from rldoctor.plugin import Context, Finding, Outcome, Severity, Status
-from rldoctor.sync import sglang, vllm_native
 from rldoctor.sync.protocol import Group, Protocol, Sample, Tensor, Transport
-from rldoctor.sync.server import Kind, Server
 from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
-from rldoctor.sync.trl import TrlServer
-from rldoctor.sync.web import KEY_VARIABLE, Client
+from rldoctor.sync.web import Client
 
 from ..server import judge
 from ..server.reaching import contact, state
@@ -53,7 +50,7 @@ class _Sync:
         failures = [finding for finding in judge(target, found) if finding.severity is Severity.FAIL]
         if failures or server is None:
             return self._stopped(f"{target.url} {state(found.direct)}", failures)
-        protocol = self._protocol(server)
+        protocol = server.kind.speak(server, has_gpu=bool(self._gpus), is_local=target.is_local)
         if isinstance(protocol, str):
             return self._stopped(f"{server.name} {protocol}")
         self._data["protocol"] = protocol.title
@@ -66,25 +63,6 @@ class _Sync:
             return self._sync(protocol, group, client)
         except OSError as error:
             return Outcome.error(one_line(f"could not start the sender: {error}"))
-
-    def _protocol(self, server: Server) -> Protocol | str:
-        """Or why there is none that we can speak to it."""
-        if server.kind is Kind.TRL:
-            return TrlServer(server, Transport.VLLM)
-        if server.kind is Kind.SGLANG:
-            if sglang.REPLICAS in server.features or server.world_size is None:
-                return "forms a weight-update group only with one replica and one pipeline stage"
-            if not (self._gpus or self._target.is_local):
-                # Between machines gloo fails for reasons of its own, and the server would wait for it for 30 minutes.
-                return f"is on another machine, so the group needs a free GPU: {why_no_gpu(self._context)}"
-            return sglang.Sglang(server, Transport.TORCH_NCCL if self._gpus else Transport.TORCH_GLOO)
-        if vllm_native.LOCKED in server.features:
-            return f"cannot be asked to generate without its key in {KEY_VARIABLE}"
-        if server.before(vllm_native.FIRST_RELEASE) or server.world_size is None or server.backend == "":
-            return "has no weight-transfer routes switched on; the server check says how"
-        if server.backend not in (None, "nccl", "gloo"):
-            return f"takes weights over {server.backend}, which rldoctor does not speak"
-        return vllm_native.VllmNative(server, Transport.GLOO if server.backend == "gloo" else Transport.VLLM)
 
     def _refusal(self, protocol: Protocol, group: Group, client: Client) -> Outcome | None:
         """None where asking for a group can do no harm."""

@@ -7,13 +7,13 @@ from rldoctor.host.interfaces import source_address
 from rldoctor.host.sockets import Hold, free_port, inspect_port
 from rldoctor.job.values import known
 from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync import trl, vllm_native
+from rldoctor.sync import vllm_native
 from rldoctor.sync.protocol import Group, Protocol
-from rldoctor.sync.server import Kind
+from rldoctor.sync.sglang import SGLANG
 from rldoctor.sync.web import NoReply, Trouble, knock
 
 from ..server.contents import job_model, served_model
-from ..server.group_port import group_port, judge_servers_port, judge_trainers_port, open_group
+from ..server.group_port import default_group_port, group_port, judge_servers_port, judge_trainers_port, open_group
 from ..server.target import Target
 
 # Their loaders skip the name that we send, in every release of vLLM and SGLang. Another model's may raise on it.
@@ -27,9 +27,9 @@ _KNOCK_S = 8
 
 def trainers_group(target: Target, protocol: Protocol) -> Group:
     """The group at the address and port that the trainer will use."""
-    if protocol.server.kind is Kind.SGLANG:  # the trainer picks any port
+    if protocol.server.kind is SGLANG:  # the trainer picks any port
         return protocol.group(_our_address_towards(target), free_port())
-    port = known(group_port(target).number) or trl.GROUP_PORT
+    port = known(group_port(target).number) or known(default_group_port().number) or free_port()
     if protocol.server_leads:
         return protocol.group("127.0.0.1" if target.host in ("localhost", "0.0.0.0") else target.host, port)
     return protocol.group(target.env.get("VLLM_HOST_IP") or source_address() or "0.0.0.0", port)
@@ -87,7 +87,7 @@ def why_no_tensor(target: Target, protocol: Protocol) -> str | None:
         return "the server's model is unknown here; name its folder with --model"
     if server.quantization or model.quantization or vllm_native.LORA in server.features:
         return "an update makes the server rebuild a model that is quantised or has LoRA"
-    known_to_discard = _DISCARDING if server.kind is Kind.SGLANG else _DISCARDING | _DISCARDING_IN_VLLM
+    known_to_discard = _DISCARDING if server.kind is SGLANG else _DISCARDING | _DISCARDING_IN_VLLM
     if model.architecture not in known_to_discard:
         return f"no tensor is known to be harmless to {model.architecture or 'this model'}"
     return None

@@ -1,4 +1,4 @@
-"""OpenRLHF and verl have no route to call, so their transport is rehearsed between processes of our own."""
+"""Try the transport of a trainer that has no server to call, between processes of our own."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -6,29 +6,29 @@ from dataclasses import replace
 from typing import Any
 
 from rldoctor.children.probe import Probe, ProbeResult
+from rldoctor.core.frameworks import title_of
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.sockets import free_port
-from rldoctor.job.model import Process, SyncProtocol, WeightSync
+from rldoctor.job.model import Process, WeightSync
 from rldoctor.job.values import known, known_variables
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
 from rldoctor.probing.failure import shared_fault
 from rldoctor.sync.blame import broke_in_our_code
 from rldoctor.sync.protocol import Transport
+from rldoctor.sync.survey import kind_for
 from rldoctor.sync.throwaway import confined
 
 from .devices import env_on, usable_gpus, why_no_gpu
 from .verdicts import NCCL_FIX, bandwidth, disabled_communicator
 
-_NAMES = {SyncProtocol.OPENRLHF: "OpenRLHF", SyncProtocol.VERL: "verl"}
 _BYTES = 64 << 20
 _MOST_GLOO_RANKS = 4
 _LONGEST_S = 180
-_OPENRLHF_USES_VLLMS_GROUP = (0, 8, 9)
 
 
 def rehearse_transport(context: Context) -> Outcome | None:
     """None for a job of another framework, or one whose weights never leave the process."""
-    process = next((one for one in context.job.local_processes if one.sync and one.sync.protocol in _NAMES), None)
+    process = next((one for one in context.job.local_processes if one.sync and not kind_for(one.sync.protocol)), None)
     if not (process and process.sync) or context.python.folder("torch") is None:
         return None
     gpus = usable_gpus(context)
@@ -39,7 +39,7 @@ def rehearse_transport(context: Context) -> Outcome | None:
         outcome = _rehearse_group(context, process, process.sync, backend, gpus)
     else:
         return None
-    return outcome and replace(outcome, summary=f"{_NAMES[process.sync.protocol]}'s transport: {outcome.summary}")
+    return outcome and replace(outcome, summary=f"{title_of(process.framework)}'s transport: {outcome.summary}")
 
 
 def _unproven(what: str, why: str) -> Outcome:
@@ -58,11 +58,7 @@ def _rehearse_group(
         return _unproven(backend, "rldoctor cannot rehearse it")
     if len(gpus) < 2:
         return _unproven("NCCL", "it needs two free GPUs" if gpus else why_no_gpu(context))
-    version = context.python.version("openrlhf")
-    own = sync.protocol is SyncProtocol.OPENRLHF and context.python.folder("vllm")
-    transport = Transport.TORCH_NCCL
-    if own and (version is None or version.release >= _OPENRLHF_USES_VLLMS_GROUP):
-        transport = Transport.VLLM
+    transport = Transport.VLLM if sync.vllm_group and context.python.folder("vllm") else Transport.TORCH_NCCL
     return form_group(context, process, transport, [(gpu,) for gpu in gpus[:wanted]], wanted)
 
 
@@ -137,11 +133,4 @@ def _failed(context: Context, what: str, results: Sequence[ProbeResult], nccl: b
     finding = shared_fault(context, culprit, opening)
     if not finding and nccl and culprit.stage in ("communicator", "transfer"):
         finding = Finding("nccl-transport", Severity.WARN, opening, [Evidence(culprit.problem or "")], NCCL_FIX)
-    if finding and finding.cause == "ipc-denied" and _has_fallback(context):
-        finding = replace(finding, severity=Severity.WARN)
     return Outcome(f"{summary}: {culprit.problem}", [finding] if finding else [], baseline=Status.ERROR)
-
-
-def _has_fallback(context: Context) -> bool:
-    """verl falls back on shared memory where it finds no IPC."""
-    return any(one.sync and one.sync.protocol is SyncProtocol.VERL for one in context.job.processes)

@@ -51,7 +51,7 @@ def _facts(server: Server | None) -> dict[str, Any]:
     if server is None:
         return {"kind": None}
     return {
-        "kind": server.kind.name.lower(),
+        "kind": server.kind.package,
         "version": server.version and str(server.version),
         "world_size": server.world_size,
         "model": server.model,

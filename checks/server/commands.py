@@ -4,22 +4,16 @@ import shlex
 
 from rldoctor.host.addresses import means_this_machine
 from rldoctor.sync.server import Kind
+from rldoctor.sync.vllm_native import VLLM
 
 from .target import Target
-
-TRANSFER_FLAG = """--weight-transfer-config '{"backend": "nccl"}'"""
 
 
 def serve_command(target: Target, kind: Kind | None, model: str | None = None) -> str:
     name = shlex.quote(target.model or model or "MODEL")
-    address = f"--port {target.port}" if means_this_machine(target.host) else f"--host 0.0.0.0 --port {target.port}"
-    if kind is Kind.VLLM:
-        return f"VLLM_SERVER_DEV_MODE=1 vllm serve {name} {address} {TRANSFER_FLAG}"
-    if kind is Kind.SGLANG:
-        return f"python -m sglang.launch_server --model-path {name} {address}"
-    return f"trl vllm-serve --model {name} {address}"
+    return (kind or VLLM).command(name, None if means_this_machine(target.host) else "0.0.0.0", target.port)
 
 
 def expected_command(target: Target) -> str:
     expectation = target.expectation()
-    return serve_command(target, expectation.kind if expectation else None)
+    return serve_command(target, expectation.kinds[0] if expectation else None)

@@ -7,11 +7,11 @@ from dataclasses import replace
 from rldoctor.core.text import listing
 from rldoctor.host.processes import with_descendants
 from rldoctor.host.sockets import Hold, PortState, free_port, inspect_port
+from rldoctor.job.manual import default_ports
 from rldoctor.job.model import Port, PortUse
-from rldoctor.job.values import Origin, Value, known
+from rldoctor.job.values import known
 from rldoctor.plugin import Evidence, Finding, Level, Severity
-from rldoctor.sync import trl
-from rldoctor.sync.server import Kind, Server
+from rldoctor.sync.server import Server
 
 from ..ports.moving import move_port
 from .target import Target
@@ -22,15 +22,17 @@ _FORWARDERS = ("docker-proxy", "rootlessport", "rootlesskit", "slirp4netns", "pa
 
 def group_port(target: Target) -> Port:
     sync = target.process.sync
-    default = Value(trl.GROUP_PORT, Origin("TRL's group port", default=True))
-    move = "--vllm_group_port {port}  # TRL 0.27 and later"
-    return (sync and sync.group_port) or Port(default, PortUse.WEIGHT_GROUP, move)
+    return (sync and sync.group_port) or default_group_port()
+
+
+def default_group_port() -> Port:
+    return next(port for port in default_ports({}) if port.use is PortUse.WEIGHT_GROUP)
 
 
 def judge_before_training(target: Target, server: Server) -> list[Finding]:
-    """For a TRL server that was started here apart from the job, which the `ports` check knows nothing of."""
+    """Judge the group port of a server that binds it and was started here apart from the job, unseen by `ports`."""
     sync, context = target.process.sync, target.context
-    if not (server.kind is Kind.TRL and sync and sync.group_port and target.should_be_up and target.is_local):
+    if not (server.kind.leads and sync and sync.group_port and target.should_be_up and target.is_local):
         return []
     number = known(sync.group_port.number)
     left_to_broadcast = context.options.broadcast and context.reaches(Level.FULL)
@@ -41,7 +43,7 @@ def judge_before_training(target: Target, server: Server) -> list[Finding]:
 
 
 def judge_servers_port(target: Target, number: int) -> Finding | None:
-    """TRL's own server binds it, when the trainer asks. An error there ends its worker behind a 200."""
+    """Judge a port that the server binds when the trainer asks. An error there ends its worker behind a 200."""
     state = inspect_port(number)
     if not _is_closed_to_us(state):
         return None
@@ -92,6 +94,8 @@ def open_group(target: Target, evidence: Evidence, certain: bool) -> Finding:
     )
     close = f"curl -X POST {shlex.quote(target.url)}/close_communicator/"
     fix = f"If no trainer is running, close the old group:\n  {close}"
-    if not certain:
-        fix += f"\nIf the port stays in use, give the trainer another:\n  --vllm_group_port {free_port()}"
+    if not certain and group_port(target).move:
+        fix += "\nIf the port stays in use, give the trainer another:\n  " + group_port(target).move.format(
+            port=free_port()
+        )
     return Finding("weight-sync-stale-group" if certain else "port-in-use", Severity.FAIL, message, [evidence], fix)

@@ -2,54 +2,39 @@
 
 from collections.abc import Iterator
 
-from packaging.version import Version
-
 from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync import trl, vllm_native
-from rldoctor.sync.server import Kind, Server
+from rldoctor.sync import vllm_native
+from rldoctor.sync.server import Server
+from rldoctor.sync.sglang import SGLANG
+from rldoctor.sync.vllm_native import VLLM
 from rldoctor.sync.web import KEY_VARIABLE, Client
 
 from .commands import serve_command
 from .reaching import key_fix
 from .target import Expectation, Target
 
-_WANTS = {
-    None: "the routes of TRL's own server or vLLM's weight-transfer routes",
-    Kind.TRL: "the routes of TRL's own server, such as /init_communicator/",
-    Kind.VLLM: "vLLM's weight-transfer routes, such as /init_weight_transfer_engine",
-    Kind.SGLANG: "SGLang's routes, such as /init_weights_update_group",
-}
-
 
 def judge_protocol(target: Target, server: Server, client: Client) -> list[Finding]:
     expected = target.expectation()
-    if server.kind is Kind.SGLANG and expected and not expected.stated:
-        return []  # whoever runs SGLang does not train with the TRL that happens to be installed
-    if expected and not expected.accepts(server.kind):
-        message = f"{target.url} is {server.name}, but {expected.trainer} calls {_WANTS[expected.kind]}"
-        message += ", and will get 404."
+    if server.kind is SGLANG and expected and not expected.stated:
+        return []  # whoever runs SGLang does not train with the framework that happens to be installed
+    if expected and server.kind not in expected.kinds:
+        routes = ", or ".join(kind.routes for kind in expected.kinds)
+        message = f"{target.url} is {server.name}, but {expected.trainer} calls {routes}, and will get 404."
         return [_mismatch(target, server, expected, message, f"it has the routes of {server.kind}")]
-    if server.kind is Kind.VLLM:
+    if server.kind is VLLM:
         return [*_vllm_settings(target, server, expected), *_api_key(target, server, client, expected)]
-    if server.kind is Kind.TRL and expected and expected.trl:
-        return list(_trl_versions(target, server, expected, expected.trl))
+    if expected and expected.version and (clash := server.kind.clash(server, expected.version)):
+        status, evidence = clash
+        message = f"{target.url} runs another release of {expected.framework} than {expected.trainer}"
+        return [_mismatch(target, server, expected, f"{message}, which will get {status}.", evidence)]
     return []
 
 
 def _mismatch(target: Target, server: Server, expected: Expectation, message: str, evidence: str) -> Finding:
-    command = serve_command(target, expected.kind, server.model)
+    command = serve_command(target, expected.kinds[0], server.model)
     fix = f"Start the server like this, from an environment with the trainer's versions:\n  {command}"
     return Finding("server-api-mismatch", expected.severity, message, [Evidence(evidence), target.source], fix)
-
-
-def _trl_versions(target: Target, server: Server, expected: Expectation, version: Version) -> Iterator[Finding]:
-    route = trl.TENSOR_PARALLEL_SIZE if version < Version("0.17.dev0") else trl.WORLD_SIZE
-    opening = f"{target.url} runs another release of TRL than {expected.trainer}"
-    if route not in server.features:
-        yield _mismatch(target, server, expected, f"{opening}, which will get 404.", f"it has no route {route}")
-    elif trl.DEVICE_UUID in server.features and version < Version("0.20.dev0"):
-        evidence = f"its /init_communicator/ requires {trl.DEVICE_UUID}, which TRL sends from 0.20"
-        yield _mismatch(target, server, expected, f"{opening}, which will get 422.", evidence)
 
 
 def _vllm_settings(target: Target, server: Server, expected: Expectation | None) -> Iterator[Finding]:
@@ -59,7 +44,7 @@ def _vllm_settings(target: Target, server: Server, expected: Expectation | None)
         yield _mismatch(target, server, expected, message, lack[1])
     elif lack:  # it may be there only to generate, or take weights in a way of its own
         severity = Severity.WARN if vllm_native.DEV_MODE in server.features and server.backend == "" else Severity.INFO
-        command = serve_command(target, Kind.VLLM, server.model)
+        command = serve_command(target, VLLM, server.model)
         fix = f"If your trainer sends them that way, start vLLM {vllm_native.FIRST_RELEASE} or later so:\n  {command}"
         message = f"{target.url} {lack[0]}, so it takes no weights through vLLM's routes."
         yield Finding("server-api-mismatch", severity, message, [Evidence(lack[1])], fix)
@@ -88,14 +73,14 @@ def _what_vllm_lacks(server: Server) -> tuple[str, str] | None:
 
 
 def _vllm_clash(server: Server, expected: Expectation) -> str | None:
-    """TRL writes its requests for the vLLM beside it, not for the server's."""
+    """A trainer writes its requests for the vLLM beside it, not for the server's."""
     if server.version is None or expected.vllm is None:
         return None
     changes = {
         vllm_native.START_AND_FINISH: "an update needs /start_weight_update, which earlier releases lack",
         vllm_native.PACKED_AT_INIT: "`packed` belongs in init_info, and before that in update_info",
     }
-    trainer = Server(Kind.VLLM, expected.vllm)
+    trainer = Server(VLLM, expected.vllm)
     clashes = (f"from vLLM {at}, {what}" for at, what in changes.items() if server.before(at) != trainer.before(at))
     return next(clashes, None)
 
@@ -109,7 +94,7 @@ def _api_key(target: Target, server: Server, client: Client, expected: Expectati
             "server-unreachable", expected.severity if expected else Severity.WARN, message, evidence, key_fix()
         )
     elif client.headers and expected and expected.stated:
-        message = f"{target.url} wants an API key, and TRL's client sends none unless your code adds it."
+        message = f"{target.url} wants an API key, and the trainer's client sends none unless your code adds it."
         evidence = [Evidence("GET /v1/models is answered only with the key")]
         fix = f"Start the server without --api-key, and after:\n  unset {KEY_VARIABLE}"
         yield Finding("server-unreachable", Severity.WARN, message, evidence, fix)

@@ -5,11 +5,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from rldoctor.core.text import duration
+from rldoctor.core.text import duration, listing
 from rldoctor.host.proxies import Proxy, exemption, proxy_for
 from rldoctor.job.edits import to_paste
 from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync.survey import Survey, survey
+from rldoctor.sync.survey import Survey, server_kinds, survey
 from rldoctor.sync.vllm_native import failed_forward_pass
 from rldoctor.sync.web import KEY_VARIABLE, PATIENCE_S, NoReply, Reply, Trouble
 
@@ -73,7 +73,7 @@ def state(found: Survey) -> str:
         return f"is {found.server.describe()}"
     assert found.reply
     if found.reply.status in (200, 404):
-        return "is something else: not TRL's server, vLLM or SGLang"
+        return f"is something else: none of {listing(map(str, server_kinds()))}"
     return "redirects elsewhere" if found.reply.redirect else f"answers {found.reply.status}"
 
 

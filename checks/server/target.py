@@ -8,33 +8,30 @@ from packaging.version import Version
 from rldoctor.host.addresses import is_local
 from rldoctor.host.processes import ProcessInfo
 from rldoctor.host.sockets import inspect_port
-from rldoctor.job.model import Endpoint, Process, Service, SyncProtocol
+from rldoctor.job.model import Endpoint, Process, Service
 from rldoctor.job.values import known, known_variables
-from rldoctor.plugin import Context, Evidence, Finding, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Severity, frameworks
 from rldoctor.sync.server import Kind
+from rldoctor.sync.survey import kind_for
 from rldoctor.sync.web import Client
-
-_TRL_SERVES, _TRL_USES_VLLM_ROUTES = Version("0.16"), Version("1.11.dev0")
-_KINDS = {SyncProtocol.TRL: Kind.TRL, SyncProtocol.VLLM_NATIVE: Kind.VLLM, SyncProtocol.SGLANG: Kind.SGLANG}
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """`stated` is false where it is only a guess from the installed TRL."""
+    """The kinds of server that a trainer may call. `stated` is false for a guess from what is installed."""
 
-    kind: Kind | None  # None: a TRL of unknown release, which calls its own server or vLLM's routes
+    kinds: tuple[Kind, ...]
     stated: bool
-    trl: Version | None
-    vllm: Version | None
+    framework: str = ""  # its title
+    version: Version | None = None
+    vllm: Version | None = None
 
     @property
     def trainer(self) -> str:
-        if self.trl is None:
+        if self.version is None:
             return "the trainer"
-        return f"the trainer (TRL {self.trl})" if self.stated else f"a trainer on the installed TRL {self.trl}"
-
-    def accepts(self, kind: Kind) -> bool:
-        return kind is self.kind if self.kind else kind is not Kind.SGLANG
+        release = f"{self.framework} {self.version}"
+        return f"the trainer ({release})" if self.stated else f"a trainer on the installed {release}"
 
     @property
     def severity(self) -> Severity:
@@ -82,15 +79,19 @@ class Target:
 
     def expectation(self) -> Expectation | None:
         """None where nothing says how the trainer will send its weights."""
-        python, sync = self.context.python, self.process.sync
-        trl, vllm = (None if self.context.job.container else python.version(name) for name in ("trl", "vllm"))
-        if sync and sync.protocol in _KINDS:
-            if sync.protocol is SyncProtocol.SGLANG:
-                return Expectation(Kind.SGLANG, True, None, None)
-            return Expectation(_KINDS[sync.protocol], True, trl, vllm) if trl else Expectation(None, True, None, None)
-        if self.process.framework not in (None, "trl") or trl is None or trl < _TRL_SERVES:
-            return None
-        return Expectation(Kind.TRL if trl < _TRL_USES_VLLM_ROUTES else Kind.VLLM, False, trl, vllm)
+        process, own = self.process, frameworks().get(self.process.framework or "")
+        stated = kind_for(process.sync.protocol) if process.sync else None
+        for framework in [own] if own else frameworks().values():
+            servers_called = getattr(framework.part("sync"), "servers_called", None)
+            version = self._version(framework.distribution)
+            kinds = servers_called(version) if servers_called and (version or stated) else ()
+            if kinds:
+                kinds = (stated,) if stated and version else kinds
+                return Expectation(kinds, bool(stated), framework.title, version, version and self._version("vllm"))
+        return Expectation((stated,), True) if stated else None
+
+    def _version(self, package: str) -> Version | None:
+        return None if self.context.job.container else self.context.python.version(package)
 
     def softened(self, finding: Finding) -> Finding:
         """Only a server that the job surely needs, as it is now, can fail it."""

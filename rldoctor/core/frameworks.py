@@ -53,6 +53,11 @@ def frameworks() -> Mapping[str, Framework]:
     return _installed()[0]
 
 
+def title_of(framework: str | None) -> str:
+    """Spell a framework's id as people write it."""
+    return found.title if (found := frameworks().get(framework or "")) else framework or ""
+
+
 def broken_frameworks() -> Mapping[str, str]:
     """Why each of the other entry points did not load."""
     return _installed()[1]

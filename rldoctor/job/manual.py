@@ -4,8 +4,9 @@ import os
 import shutil
 import sys
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from ..core.frameworks import frameworks
 from ..core.options import Options
 from .model import Endpoint, Engine, Job, JobPath, PathUse, Port, PortUse, Process, Role, Service
 from .values import Environment, Origin, Value, known
@@ -89,29 +90,25 @@ def _with_addresses(process: Process, options: Options) -> Process:
 def _stated_port(number: int, env: Environment) -> Port:
     """A number that is also a default keeps the setting that really moves it."""
     stated = Value(number, Origin("--port"))
-    for default in _default_ports(env):
+    for default in default_ports(env):
         if default.number.value == number:
             return replace(default, number=stated, guess=False)
     return Port(stated, PortUse.OTHER, "--port {port}")
 
 
-def _default_ports(env: Environment) -> list[Port]:
-    def default(number: int, what: str, use: PortUse, move: str) -> Port:
-        return Port(Value(number, Origin(what, default=True)), use, move, guess=True)
-
-    launchers = "--master-port {port}  # torchrun; accelerate: --main_process_port; deepspeed: --master_port"
-    ports = [
-        default(
-            8000, "vLLM's and TRL's HTTP port", PortUse.HTTP, "--port {port}  # and the trainer's vllm_server_port"
-        ),
-        default(51216, "TRL's group port", PortUse.WEIGHT_GROUP, "--vllm_group_port {port}  # TRL 0.27 and later"),
-        replace(default(29500, "the launchers' master port", PortUse.MASTER, launchers), variable="MASTER_PORT"),
-    ]
+def default_ports(env: Environment) -> list[Port]:
+    """List the ports that launchers and frameworks listen on unless told otherwise."""
+    number = Value(29500, Origin("the launchers' master port", default=True))
     setting = env.get("MASTER_PORT")
     text = (known(setting) or "").strip()
     if setting and text.isdecimal() and len(text) < 6 and 0 < int(text) < 65536:
-        ports[-1] = replace(ports[-1], number=Value(int(text), setting.origin))
-    return ports[::-1]
+        number = Value(int(text), setting.origin)
+    move = "--master-port {port}  # torchrun; accelerate: --main_process_port; deepspeed: --master_port"
+    return [Port(number, PortUse.MASTER, move, "MASTER_PORT", guess=True), *_of_frameworks("PORTS")]
+
+
+def _of_frameworks(name: str) -> list[Any]:
+    return [item for framework in frameworks().values() for item in getattr(framework.part("defaults"), name, ())]
 
 
 def _with_guesses(process: Process) -> Process:
@@ -120,13 +117,9 @@ def _with_guesses(process: Process) -> Process:
     has_master = any(port.use is PortUse.MASTER for port in process.ports)
     ports = [
         port
-        for port in _default_ports(process.env)
+        for port in default_ports(process.env)
         if port.number.value not in numbers and not (has_master and port.use is PortUse.MASTER)
     ]
-    calls = []
-    if not any(call.service is Service.ROLLOUT for call in process.calls):
-        calls.append(Endpoint(Value("http://0.0.0.0:8000", Origin("TRL's server address", default=True)), guess=True))
-    if not any(call.service is Service.RAY_DASHBOARD for call in process.calls):
-        address = Value("http://127.0.0.1:8265", Origin("Ray's job address", default=True))
-        calls.append(Endpoint(address, Service.RAY_DASHBOARD, guess=True))
+    called = {call.service for call in process.calls}
+    calls = [call for call in _of_frameworks("CALLS") if call.service not in called]
     return replace(process, ports=(*process.ports, *ports), calls=(*process.calls, *calls))

@@ -133,11 +133,16 @@ class Training:
 
 
 class SyncProtocol(Word):
-    TRL = "trl"
+    """An engine's protocol, or with a framework's id as its value, that framework's own."""
+
     VLLM_NATIVE = "vllm-native"
     SGLANG = "sglang"
-    OPENRLHF = "openrlhf"
-    VERL = "verl"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "SyncProtocol":
+        member = str.__new__(cls, value)
+        member._name_, member._value_ = str(value).upper(), str(value)
+        return member
 
 
 @dataclass(frozen=True)
@@ -149,6 +154,10 @@ class WeightSync:
     backend: Value[str] | None = None
     group_size: Value[int] | None = None
     cuda_ipc: bool = False
+    # The group is vLLM's stateless one, and not torch's.
+    vllm_group: bool = False
+    # The server binds the group's port, which its trainer picks.
+    server_binds: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from .model import Endpoint, Port, PortUse, Process, Role, Service, SyncProtocol
+from .model import Endpoint, Port, PortUse, Process, Role, Service
 from .values import Value, known
 
 
@@ -85,8 +85,8 @@ def _with_own_calls(process: Process, processes: Sequence[Process]) -> Process:
 
 
 def _with_group_port(server: Process, original: Process, processes: Sequence[Process]) -> Process:
-    """TRL's own server binds the port that its trainer picks."""
-    if not (server.role is Role.SERVER and server.sync and server.sync.protocol is SyncProtocol.TRL):
+    """Give a server that binds the group's port the one that its trainer picks."""
+    if not (server.role is Role.SERVER and server.sync and server.sync.server_binds):
         return server
     trainers = [process for process in processes if process.sync and server_of(process, processes) is original]
     port = next((trainer.sync.group_port for trainer in trainers if trainer.sync), None) or server.sync.group_port

@@ -110,12 +110,15 @@ class Sample:
 
 class Protocol(ABC):
     title: str
-    # The server hosts the rendezvous and answers before it acts, and a barrier follows each tensor.
-    server_leads = False
 
     def __init__(self, server: Server, transport: Transport) -> None:
         self.server = server
         self.transport = transport
+
+    @property
+    def server_leads(self) -> bool:
+        """Whether the server hosts the rendezvous; then a barrier follows each tensor."""
+        return self.server.kind.leads
 
     def group(self, host: str, port: int) -> Group:
         return Group(host, port, (self.server.world_size or 1) + 1, rank=0, we_listen=True)

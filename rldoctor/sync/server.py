@@ -2,20 +2,61 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..core.findings import Word
 from ..core.text import count, one_line
+
+if TYPE_CHECKING:
+    from .protocol import Protocol
+    from .web import Client
 
 _MOST_WORKERS = 1 << 16
 
 
-class Kind(Word):
-    TRL = "TRL's server"
-    VLLM = "vLLM"
-    SGLANG = "SGLang"
+@dataclass(frozen=True)
+class Kind:
+    """A kind of rollout server. A framework with one of its own has a subclass as `SERVER` in its `sync` part."""
+
+    title: str
+    # How a `WeightSync` names its protocol, and the distribution that the server comes with.
+    protocol: str
+    package: str
+    # Completes "the trainer calls ...".
+    routes: str
+    # It hosts the group's rendezvous and answers before it acts, so an error ends its worker behind a 200.
+    leads: bool = False
+
+    def __str__(self) -> str:
+        return self.title
+
+    def recognise(self, client: "Client") -> "Server | None":
+        """Find out by GET requests whether the server is of this kind. Raises NoReply."""
+        raise NotImplementedError
+
+    def command(self, model: str, host: str | None, port: int) -> str:
+        """Spell the command that starts one. `model` is quoted already."""
+        raise NotImplementedError
+
+    def speak(self, server: "Server", *, has_gpu: bool, is_local: bool) -> "Protocol | str":
+        """Choose the protocol for sending weights to it, or say why there is none, as it follows its name."""
+        raise NotImplementedError
+
+    def clash(self, server: "Server", trainer: Version) -> tuple[int, str] | None:
+        """Find why a trainer of that release can't talk to it: the HTTP status that it gets, and the evidence."""
+        return None
+
+    def throwaway_arguments(self, version: Version | None, tp: int, share: str, context: int) -> list[str] | None:
+        """List what starts one in the job's Python, before `--model`, `--host`, `--port` and `--dtype`.
+
+        None where plain vLLM stands in for it.
+        """
+        return None
+
+
+def address_flags(host: str | None, port: int) -> str:
+    return f"--host {host} --port {port}" if host else f"--port {port}"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from .protocol import NEW_TOKENS, PROMPT, Call, Group, Protocol, Sample, Step, Tensor, Transport, Update, metric
-from .server import Kind, Server, section_of, size_of, text_of, version_of
+from .server import Kind, Server, address_flags, section_of, size_of, text_of, version_of
 from .web import Client
 
 NAMED_GROUPS = "0.4.9"
@@ -17,30 +17,6 @@ SESSIONS, REPLICAS = "/begin_weight_update", "replicas or pipeline stages"
 def has_sessions(client: Client) -> bool:
     """Later releases take weights only between a begin and an end. 405 says that the route is there, and wants POST."""
     return client.ask(SESSIONS).status == 405
-
-
-def recognise(client: Client) -> Server | None:
-    routes = ("/get_server_info", "/server_info", "/get_model_info", "/model_info")
-    info = next((info for route in routes if {"model_path", "tp_size"} & set(info := client.get(route).json)), None)
-    if info is None:
-        return None
-    tp, pp, dp = (size_of(info.get(f"{kind}_size")) for kind in ("tp", "pp", "dp"))
-    features = {
-        SESSIONS: has_sessions(client),
-        REPLICAS: (pp or 1) * (dp or 1) > 1,
-    }
-    replicas = 1 if info.get("enable_dp_attention") else dp or 1
-    dtype = text_of(info.get("dtype"))
-    return Server(
-        Kind.SGLANG,
-        version_of(info.get("version")),
-        tp and tp * (pp or 1) * replicas,
-        model=text_of(info.get("model_path")),
-        served_name=text_of(info.get("served_model_name")),
-        dtype=None if dtype == "auto" else dtype,
-        quantization=text_of(info.get("quantization")),
-        features=frozenset(name for name, present in features.items() if present),
-    )
 
 
 class Sglang(Protocol):
@@ -91,3 +67,42 @@ class Sglang(Protocol):
             f"/get_model_info gives the weight version {weights}": weights not in (None, "default"),
         }
         return [sign for sign, seen in signs.items() if seen]
+
+
+class _Sglang(Kind):
+    def recognise(self, client: Client) -> Server | None:
+        routes = ("/get_server_info", "/server_info", "/get_model_info", "/model_info")
+        info = next((info for route in routes if {"model_path", "tp_size"} & set(info := client.get(route).json)), None)
+        if info is None:
+            return None
+        tp, pp, dp = (size_of(info.get(f"{kind}_size")) for kind in ("tp", "pp", "dp"))
+        features = {
+            SESSIONS: has_sessions(client),
+            REPLICAS: (pp or 1) * (dp or 1) > 1,
+        }
+        replicas = 1 if info.get("enable_dp_attention") else dp or 1
+        dtype = text_of(info.get("dtype"))
+        return Server(
+            self,
+            version_of(info.get("version")),
+            tp and tp * (pp or 1) * replicas,
+            model=text_of(info.get("model_path")),
+            served_name=text_of(info.get("served_model_name")),
+            dtype=None if dtype == "auto" else dtype,
+            quantization=text_of(info.get("quantization")),
+            features=frozenset(name for name, present in features.items() if present),
+        )
+
+    def command(self, model: str, host: str | None, port: int) -> str:
+        return f"python -m sglang.launch_server --model-path {model} {address_flags(host, port)}"
+
+    def speak(self, server: Server, *, has_gpu: bool, is_local: bool) -> Protocol | str:
+        if REPLICAS in server.features or server.world_size is None:
+            return "forms a weight-update group only with one replica and one pipeline stage"
+        if not (has_gpu or is_local):
+            # Between machines gloo fails for reasons of its own, and the server would wait for it for 30 minutes.
+            return "is on another machine, so the group needs a free GPU"
+        return Sglang(server, Transport.TORCH_NCCL if has_gpu else Transport.TORCH_GLOO)
+
+
+SGLANG = _Sglang("SGLang", "sglang", "sglang", "SGLang's routes, such as /init_weights_update_group")

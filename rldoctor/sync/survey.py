@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from . import sglang, trl, vllm_native
-from .server import Server
+from ..core.frameworks import frameworks
+from .server import Kind, Server
+from .sglang import SGLANG
+from .vllm_native import VLLM
 from .web import PATIENCE_S, Client, NoReply, Reply, knock
 
 
@@ -25,8 +27,19 @@ class Survey:
         return self.client.masked(str(self.failure or self.reply))
 
 
+def server_kinds() -> list[Kind]:
+    """List the known kinds of server. vLLM comes first, because it redirects others' routes to its own."""
+    own = (getattr(framework.part("sync"), "SERVER", None) for framework in frameworks().values())
+    return [VLLM, *filter(None, own), SGLANG]
+
+
+def kind_for(protocol: str) -> Kind | None:
+    """Find the kind of server that speaks it; None where a trainer hands weights to its engines without one."""
+    return next((kind for kind in server_kinds() if kind.protocol == protocol), None)
+
+
 def health(client: Client, patience: float = PATIENCE_S) -> Reply:
-    """TRL's route ends in a slash and the others' don't. Raises NoReply."""
+    """Ask for its health, by a route that ends in a slash on some servers. Raises NoReply."""
     reply = client.get("/health", patience)
     if reply.status == 404 or reply.redirect:
         with_slash = client.get("/health/", patience)
@@ -42,8 +55,7 @@ def survey(client: Client, patience: float = PATIENCE_S) -> Survey:
         reply = health(client, patience)
         if reply.status not in (200, 404):
             return Survey(client, reply)
-        # vLLM comes first, because it redirects TRL's routes to its own.
-        found = (module.recognise(client) for module in (vllm_native, trl, sglang))
+        found = (kind.recognise(client) for kind in server_kinds())
         if server := next(filter(None, found), None):
             return Survey(client, reply, server)
         # SGLang's key guards all but its health routes.

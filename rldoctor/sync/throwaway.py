@@ -21,10 +21,11 @@ from . import sglang, vllm_native
 from .protocol import Protocol, Transport
 from .server import Kind, Server
 from .session import Fault, Stage, StageFailed
+from .sglang import SGLANG
 from .survey import health
 from .tiny_model import CONTEXT
-from .trl import TrlServer
 from .vllm_extension import VllmExtension
+from .vllm_native import VLLM
 from .web import Client, NoReply
 
 LOOPBACK = "127.0.0.1"
@@ -57,26 +58,27 @@ class Setup:
     def protocol(self, running: Client | None = None) -> Protocol:
         """Only a server that is running can be asked for the routes that no version number tells."""
         server = Server(self.kind, self.version, self.tp * self.pp, served_name=_SERVED_NAME)
-        if self.kind is Kind.TRL:
-            return TrlServer(server, self.transport)
-        if self.kind is Kind.SGLANG:
+        if self.kind not in (VLLM, SGLANG):
+            protocol = self.kind.speak(server, has_gpu=True, is_local=True)
+            assert isinstance(protocol, Protocol)  # it gave the arguments for a server that it can speak to
+            return protocol
+        if self.kind is SGLANG:
             features = frozenset([sglang.SESSIONS] if running and sglang.has_sessions(running) else [])
             return sglang.Sglang(replace(server, features=features), self.transport)
         too_old = server.before(vllm_native.FIRST_RELEASE if self.transport.uses_nccl else _OPEN_BACKENDS)
         return (VllmExtension if too_old else vllm_native.VllmNative)(server, self.transport)
 
+    def own_arguments(self) -> list[str] | None:
+        """Those of a framework's own server, where this release of it can be tried."""
+        return self.kind.throwaway_arguments(self.version, self.tp, _SHARE_OF_GPU, CONTEXT)
+
     def arguments(self, model: Path, port: int) -> list[str]:
         """For the job's Python."""
         has_bfloat16 = all((gpu.capability or (8, 0)) >= (8, 0) for gpu in self.gpus)
         common = ["--host", LOOPBACK, "--port", str(port), "--dtype", "bfloat16" if has_bfloat16 else "float16"]
-        if self.kind is Kind.TRL:
-            return [
-                *("-m", "trl.scripts.vllm_serve", "--model", str(model), *common),
-                *("--tensor_parallel_size", str(self.tp), "--gpu_memory_utilization", _SHARE_OF_GPU),
-                *("--max_model_len", str(CONTEXT)),
-                *(() if self.protocol().server.before("0.17") else ("--enforce_eager", "true")),
-            ]
-        if self.kind is Kind.SGLANG:
+        if own := self.own_arguments():
+            return [*own, "--model", str(model), *common]
+        if self.kind is SGLANG:
             return [
                 *("-m", "sglang.launch_server", "--model-path", str(model), *common, "--tp-size", str(self.tp)),
                 *("--mem-fraction-static", _SHARE_OF_GPU, "--max-total-tokens", "4096"),
@@ -93,7 +95,7 @@ class Setup:
 
     def variables(self) -> dict[str, str]:
         """A CPU build then keeps a lone worker in its engine's process, as a GPU build does, and saves an import."""
-        return {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} if self.kind is Kind.VLLM and not self.gpus else {}
+        return {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} if self.kind is VLLM and not self.gpus else {}
 
     def _vllm_sync_arguments(self) -> list[str]:
         protocol = self.protocol()

@@ -1,11 +1,11 @@
-"""vLLM's own weight-transfer routes: vLLM 0.16 and later, which TRL uses from 1.11."""
+"""vLLM's own weight-transfer routes: vLLM 0.16 and later."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .protocol import NEW_TOKENS, PROMPT, Call, Group, Protocol, Sample, Step, Tensor, Update, metric
-from .server import Kind, Server, section_of, size_of, text_of, version_of
-from .web import Client, Reply
+from .protocol import NEW_TOKENS, PROMPT, Call, Group, Protocol, Sample, Step, Tensor, Transport, Update, metric
+from .server import Kind, Server, address_flags, section_of, size_of, text_of, version_of
+from .web import KEY_VARIABLE, Client, Reply
 
 FIRST_RELEASE = "0.16"
 START_AND_FINISH = "0.21"
@@ -13,42 +13,8 @@ PACKED_AT_INIT = "0.28"
 _SHUTDOWN = "0.32"
 _DIRECT_RELOAD = _HEALTH_GENERATE = "0.35"
 DEV_MODE, NO_DEV_MODE, LORA, LOCKED = "dev mode", "no dev mode", "LoRA", "locked"
+TRANSFER_FLAG = """--weight-transfer-config '{"backend": "nccl"}'"""
 _OPERATIONS = "vllm:rl_weight_update_operation"
-
-
-def recognise(client: Client) -> Server | None:
-    models, version = client.get("/v1/models"), text_of(client.get("/version").json.get("version"))
-    card = section_of(models.json, "data", 0)
-    if card.get("owned_by") == "sglang" or not (version or card):
-        return None
-    # The first call makes vLLM survey its machine, which takes seconds.
-    info = client.ask("/server_info?config_format=json", patience=40)
-    size = client.get("/get_world_size")
-    is_vllm = card.get("owned_by") == "vllm" or "vllm_config" in info.json
-    if not is_vllm and not (version and (card or size.json or models.status in (401, 403))):
-        return None
-    config = section_of(info.json, "vllm_config")
-    model = section_of(config, "model_config")
-    features = {
-        DEV_MODE: 200 in (info.status, size.status),
-        NO_DEV_MODE: info.status == size.status == 404,
-        LOCKED: models.status in (401, 403),
-        LORA: bool(config.get("lora_config")),
-    }
-    transfer = config.get("weight_transfer_config", "unknown")
-    return Server(
-        Kind.VLLM,
-        version_of(version),
-        size_of(size.json.get("world_size")) or size_of(section_of(config, "parallel_config").get("world_size")),
-        model=text_of(model.get("model")) or text_of(card.get("root")) or text_of(card.get("id")),
-        served_name=text_of(card.get("id")),
-        dtype=(text_of(model.get("dtype")) or "").removeprefix("torch.") or None,
-        quantization=text_of(model.get("quantization")),
-        context=size_of(card.get("max_model_len"), most=1 << 32),
-        backend="" if transfer is None else text_of(section_of(transfer).get("backend")),
-        features=frozenset(name for name, present in features.items() if present),
-        settings=section_of(info.json, "vllm_env"),
-    )
 
 
 def failed_forward_pass(client: Client, server: Server) -> tuple[Reply, bool] | None:
@@ -56,7 +22,7 @@ def failed_forward_pass(client: Client, server: Server) -> tuple[Reply, bool] | 
 
     An idle engine runs a dummy batch for this, and survives its failure.
     """
-    if server.kind is not Kind.VLLM or server.before(_HEALTH_GENERATE):
+    if server.kind is not VLLM or server.before(_HEALTH_GENERATE):
         return None
     reply = client.ask("/health_generate?timeout_s=10")
     if reply.status != 503 or "sleeping" in reply.text:
@@ -125,3 +91,54 @@ class VllmNative(VllmServer):
             "/is_sleeping says that it sleeps": client.ask("/is_sleeping").json.get("is_sleeping") is True,
         }
         return [sign for sign, seen in signs.items() if seen]
+
+
+class _Vllm(Kind):
+    def recognise(self, client: Client) -> Server | None:
+        models, version = client.get("/v1/models"), text_of(client.get("/version").json.get("version"))
+        card = section_of(models.json, "data", 0)
+        if card.get("owned_by") == "sglang" or not (version or card):
+            return None
+        # The first call makes vLLM survey its machine, which takes seconds.
+        info = client.ask("/server_info?config_format=json", patience=40)
+        size = client.get("/get_world_size")
+        is_vllm = card.get("owned_by") == "vllm" or "vllm_config" in info.json
+        if not is_vllm and not (version and (card or size.json or models.status in (401, 403))):
+            return None
+        config = section_of(info.json, "vllm_config")
+        model = section_of(config, "model_config")
+        features = {
+            DEV_MODE: 200 in (info.status, size.status),
+            NO_DEV_MODE: info.status == size.status == 404,
+            LOCKED: models.status in (401, 403),
+            LORA: bool(config.get("lora_config")),
+        }
+        transfer = config.get("weight_transfer_config", "unknown")
+        return Server(
+            self,
+            version_of(version),
+            size_of(size.json.get("world_size")) or size_of(section_of(config, "parallel_config").get("world_size")),
+            model=text_of(model.get("model")) or text_of(card.get("root")) or text_of(card.get("id")),
+            served_name=text_of(card.get("id")),
+            dtype=(text_of(model.get("dtype")) or "").removeprefix("torch.") or None,
+            quantization=text_of(model.get("quantization")),
+            context=size_of(card.get("max_model_len"), most=1 << 32),
+            backend="" if transfer is None else text_of(section_of(transfer).get("backend")),
+            features=frozenset(name for name, present in features.items() if present),
+            settings=section_of(info.json, "vllm_env"),
+        )
+
+    def command(self, model: str, host: str | None, port: int) -> str:
+        return f"VLLM_SERVER_DEV_MODE=1 vllm serve {model} {address_flags(host, port)} {TRANSFER_FLAG}"
+
+    def speak(self, server: Server, *, has_gpu: bool, is_local: bool) -> Protocol | str:
+        if LOCKED in server.features:
+            return f"cannot be asked to generate without its key in {KEY_VARIABLE}"
+        if server.before(FIRST_RELEASE) or server.world_size is None or server.backend == "":
+            return "has no weight-transfer routes switched on; the server check says how"
+        if server.backend not in (None, "nccl", "gloo"):
+            return f"takes weights over {server.backend}, which rldoctor does not speak"
+        return VllmNative(server, Transport.GLOO if server.backend == "gloo" else Transport.VLLM)
+
+
+VLLM = _Vllm("vLLM", "vllm-native", "vllm", "vLLM's weight-transfer routes, such as /init_weight_transfer_engine")

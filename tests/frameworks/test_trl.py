@@ -1,6 +1,6 @@
 import pytest
 
-from rldoctor.job.model import PortUse, SyncProtocol
+from rldoctor.job.model import PortUse
 from rldoctor.job.values import known
 from tests.frameworks.jobs import TRAIN_PY, interpreter_with
 
@@ -183,7 +183,7 @@ def test_the_other_trainers(project, trainer, trl, said):
     project.write("train.py", TRAIN_PY.replace("GRPO", trainer))
     verdict = judge(project, train(3, "--per_device_train_batch_size 1 --use_vllm"), trl)
     assert verdict.said == said
-    assert verdict.job.processes[0].sync.protocol is SyncProtocol.TRL
+    assert verdict.job.processes[0].sync.protocol == "trl"
 
 
 def test_a_script_that_cannot_be_read_fails_only_on_what_is_written_out(project):

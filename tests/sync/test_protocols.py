@@ -5,9 +5,10 @@ from packaging.version import Version
 
 from rldoctor.sync import sglang
 from rldoctor.sync.protocol import Sample, Tensor, Transport
-from rldoctor.sync.server import Kind, Server
+from rldoctor.sync.server import Server
+from rldoctor.sync.sglang import SGLANG
 from rldoctor.sync.throwaway import Setup
-from rldoctor.sync.vllm_native import VllmNative
+from rldoctor.sync.vllm_native import VLLM, VllmNative
 
 TENSORS = [Tensor("model.norm.weight", (8,))]
 
@@ -31,11 +32,11 @@ START, UPDATE, FINISH = "/start_weight_update", "/update_weights", "/finish_weig
     ],
 )
 def test_vllms_routes_by_release(version, expected):
-    assert paths(VllmNative(Server(Kind.VLLM, Version(version), 2), Transport.VLLM)) == expected
+    assert paths(VllmNative(Server(VLLM, Version(version), 2), Transport.VLLM)) == expected
 
 
 def test_sglang_wraps_an_update_in_a_session_where_it_has_them():
-    server = Server(Kind.SGLANG, Version("1.0.1"), 2, features=frozenset({sglang.SESSIONS}))
+    server = Server(SGLANG, Version("1.0.1"), 2, features=frozenset({sglang.SESSIONS}))
     sent, recovery = paths(sglang.Sglang(server, Transport.TORCH_NCCL))
     assert sent[:3] == ["/begin_weight_update", "/update_weights_from_distributed", "/end_weight_update"]
     assert recovery == ["/end_weight_update"]
@@ -43,7 +44,7 @@ def test_sglang_wraps_an_update_in_a_session_where_it_has_them():
 
 @pytest.mark.parametrize(("version", "key"), [("0.4.8.post1", "name"), ("0.4.9", "names")])
 def test_sglang_before_named_groups_takes_one_tensor_and_releases_nothing(version, key):
-    protocol = sglang.Sglang(Server(Kind.SGLANG, Version(version), 1), Transport.TORCH_GLOO)
+    protocol = sglang.Sglang(Server(SGLANG, Version(version), 1), Transport.TORCH_GLOO)
     group = protocol.group("127.0.0.1", 1)
     assert key in protocol.update(group, TENSORS).steps[0].call.body and protocol.release(group) is None
     assert group.name != protocol.group("127.0.0.1", 1).name
@@ -59,7 +60,7 @@ def test_sglang_before_named_groups_takes_one_tensor_and_releases_nothing(versio
     ],
 )
 def test_the_throwaway_server_is_stock_wherever_it_can_be(tmp_path, version, transport, backend, extension):
-    words = Setup(Kind.VLLM, Version(version), transport).arguments(tmp_path, 1)
+    words = Setup(VLLM, Version(version), transport).arguments(tmp_path, 1)
     assert (f'{{"backend": "{backend}"}}' in words, "--worker-extension-cls" in words) == (bool(backend), extension)
 
 

@@ -12,11 +12,13 @@ import rldoctor
 from rldoctor.checking.runner import run_checks
 from rldoctor.core.deadline import Deadline
 from rldoctor.core.options import Options
+from rldoctor.frameworks.trl import sync as trl
 from rldoctor.host.sockets import free_port
-from rldoctor.sync import sglang, trl, vllm_native
+from rldoctor.sync import sglang, vllm_native
 from rldoctor.sync.protocol import Transport
-from rldoctor.sync.server import Kind, Server
+from rldoctor.sync.server import Server
 from rldoctor.sync.survey import survey
+from rldoctor.sync.vllm_native import VLLM
 from rldoctor.sync.web import Client
 from tests.rigs import doctor
 from tests.rigs.servers import sglang_routes, silence, stub, trl_routes, vllm_routes
@@ -61,7 +63,7 @@ def test_names_the_server_and_its_world_size_with_get_alone(look, routes, kind, 
 
 def test_refused(look):
     finding = only_finding(look(f"127.0.0.1:{free_port()}"), "server-unreachable")
-    assert "refused" in finding.message and "trl vllm-serve" in finding.fix
+    assert "refused" in finding.message and "vllm serve" in finding.fix
 
 
 def test_unresolved(look, monkeypatch):
@@ -288,5 +290,5 @@ def test_fuzzed_replies_end_in_a_survey(routes, data):
 @given(_OBJECTS)
 def test_a_fuzzed_completion_is_a_sample_of_finite_figures_or_none(reply):
     for protocol in (trl.TrlServer, vllm_native.VllmNative, sglang.Sglang):
-        if sample := protocol(Server(Kind.VLLM), Transport.GLOO).sample(reply):
+        if sample := protocol(Server(VLLM), Transport.GLOO).sample(reply):
             assert sample.matches(sample) and json.dumps(sample.logprobs, allow_nan=False)

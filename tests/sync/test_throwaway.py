@@ -13,9 +13,10 @@ import rldoctor
 from rldoctor.checking.session import session
 from rldoctor.core.deadline import Deadline
 from rldoctor.core.options import Options
+from rldoctor.frameworks.trl.sync import SERVER
 from rldoctor.sync.blame import broke_in_our_code
 from rldoctor.sync.protocol import Transport
-from rldoctor.sync.server import Kind
+from rldoctor.sync.sglang import SGLANG
 from rldoctor_checks.broadcast.devices import env_on, usable_gpus
 from rldoctor_checks.broadcast.throwaway import choose_setup, sync_with_throwaway
 from tests.rigs.doctor import check, job_python, python_with
@@ -234,8 +235,8 @@ def test_the_server_takes_as_much_of_the_layout_as_the_free_gpus_allow(choose):
 @pytest.mark.parametrize(
     ("command", "kind"),
     [
-        ("trl vllm-serve --model m --tensor_parallel_size 2", Kind.TRL),
-        ("sglang serve --model-path m --tp 2", Kind.SGLANG),
+        ("trl vllm-serve --model m --tensor_parallel_size 2", SERVER),
+        ("sglang serve --model-path m --tp 2", SGLANG),
     ],
 )
 def test_the_server_is_of_the_jobs_kind(choose, command, kind):

@@ -260,7 +260,14 @@ def _sync(launch: Launch, settings: Settings, engine: Engine) -> WeightSync:
     if settings.release.since("0.8.9") and not known(settings.boolean("vllm.sync_with_ray")):
         backend = implied(launch, "the backend", "nccl")
     workers = product("engines x TP", settings.integer("vllm.num_engines"), engine.tp)
-    return WeightSync(SyncProtocol.OPENRLHF, None, backend, derived(workers, lambda count: count + 1), by_ipc)
+    return WeightSync(
+        SyncProtocol("openrlhf"),
+        None,
+        backend,
+        derived(workers, lambda count: count + 1),
+        by_ipc,
+        vllm_group=settings.release.since("0.8.9"),
+    )
 
 
 def _listed(settings: Settings, *keys: str) -> list[Value[str]]:

@@ -13,11 +13,11 @@ from rldoctor.job.reading.keys import KeyFinder
 from rldoctor.job.settings import Settings
 from rldoctor.job.values import known
 
+from .defaults import GROUP_PORT
 from .keys import SERVER, TRL
 from .parser import parse
 
 NATIVE_SINCE = "1.11"
-GROUP_PORT = 51216
 GROUP_PORT_MOVES_SINCE = "0.27"
 _PIPELINE = "pipeline_parallel_size"
 
@@ -49,7 +49,7 @@ def read_server(launch: Launch, arguments: Sequence[Argument], installed: Instal
     movable = trl.release.since(GROUP_PORT_MOVES_SINCE)
     number = implied(launch, "TRL's group port", GROUP_PORT)
     port = Port(number, PortUse.WEIGHT_GROUP, "--vllm_group_port {port}" if movable else "", guess=movable)
-    sync = WeightSync(SyncProtocol.TRL, port, implied(launch, "the backend", "nccl"))
+    sync = WeightSync(SyncProtocol("trl"), port, implied(launch, "the backend", "nccl"), server_binds=True)
     if native:
         env[DEV_MODE] = implied(launch, DEV_MODE, "1")
         sync = WeightSync(SyncProtocol.VLLM_NATIVE, backend=implied(launch, "--weight-transfer-config", "nccl"))

@@ -39,9 +39,10 @@ from rldoctor.job.settings import Settings, assignment
 from rldoctor.job.values import Value, known
 
 from .cli import as_script
+from .defaults import GROUP_PORT
 from .keys import TITLES
 from .parser import Parsed
-from .server import GROUP_PORT, GROUP_PORT_MOVES_SINCE, NATIVE_SINCE
+from .server import GROUP_PORT_MOVES_SINCE, NATIVE_SINCE
 from .settings import SettingsReader
 from .usercode import UserCode
 
@@ -144,7 +145,7 @@ def _with_server(process: Process, launch: Launch, settings: Settings) -> Proces
         ports=(*process.ports, port) if native else process.ports,
         calls=(*process.calls, Endpoint(_server_url(launch, settings))),
         sync=WeightSync(
-            SyncProtocol.VLLM_NATIVE if native else SyncProtocol.TRL, port, implied(launch, "the backend", "nccl")
+            SyncProtocol.VLLM_NATIVE if native else SyncProtocol("trl"), port, implied(launch, "the backend", "nccl")
         ),
     )
 

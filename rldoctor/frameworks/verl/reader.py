@@ -151,7 +151,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         model=settings.text(f"{MODEL}.path"),
         engine=_engine(launch, settings),
         training=_training(launch, settings, product("GPUs x nodes", gpus, nodes)),
-        sync=WeightSync(SyncProtocol.VERL, backend=backend, cuda_ipc=known(backend) == "naive"),
+        sync=WeightSync(SyncProtocol("verl"), backend=backend, cuda_ipc=known(backend) == "naive"),
         placement_groups=_placement_groups(settings),
         runtime_env={**process.runtime_env, **exported},
         settings=settings,

@@ -1,0 +1,94 @@
+"""TRL's own server, `trl vllm-serve` of TRL 0.16 to 1.10."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from packaging.version import Version
+
+from rldoctor.sync.protocol import NEW_TOKENS, Call, Group, Protocol, Sample, Step, Tensor, Transport, Update
+from rldoctor.sync.server import Kind, Server, address_flags, section_of, size_of
+from rldoctor.sync.vllm_native import VLLM
+from rldoctor.sync.web import Client
+
+_HAS_A_SERVER, _GIVES_LOGPROBS, _USES_VLLMS_ROUTES = Version("0.16"), Version("0.23"), Version("1.11.dev0")
+WORLD_SIZE, TENSOR_PARALLEL_SIZE = "/get_world_size/", "/get_tensor_parallel_size/"
+DEVICE_UUID = "client_device_uuid"
+
+
+class TrlServer(Protocol):
+    title = "TRL's own routes"
+
+    def group(self, host: str, port: int) -> Group:
+        workers = self.server.world_size or 1
+        return Group(host, port, workers + 1, rank=workers, we_listen=False)
+
+    def join(self, group: Group, gpu_uuid: str) -> Call:
+        # TRL's client has the server listen everywhere, which a server that we reach on loopback is spared.
+        host = group.host if group.host == "127.0.0.1" else "0.0.0.0"
+        body = {"host": host, "port": group.port, "world_size": group.size, DEVICE_UUID: gpu_uuid.removeprefix("GPU-")}
+        return Call("/init_communicator/", body)
+
+    def update(self, group: Group, tensors: Sequence[Tensor]) -> Update:
+        bodies = ({"name": one.name, "dtype": f"torch.{one.dtype}", "shape": one.shape} for one in tensors)
+        return Update(
+            [Step(Call("/update_named_param/", body), [one]) for body, one in zip(bodies, tensors, strict=True)]
+        )
+
+    def release(self, group: Group) -> Call:
+        return Call("/close_communicator/")
+
+    def completion(self) -> Call:
+        return Call("/generate/", {"prompts": ["One, two, three,"], "max_tokens": NEW_TOKENS, "temperature": 0.0})
+
+    def sample(self, reply: Mapping[str, Any]) -> Sample | None:
+        logprobs = _first(reply.get("logprobs")) or []
+        if isinstance(logprobs, list):  # later releases give a list of candidates for each token
+            logprobs = [_first(entry) if isinstance(entry, list) else entry for entry in logprobs]
+        return Sample.of(_first(reply.get("completion_ids")), logprobs)
+
+
+def _first(value: object) -> object:
+    return value[0] if isinstance(value, list) and value else None
+
+
+class _Kind(Kind):
+    def recognise(self, client: Client) -> Server | None:
+        """It tells neither its version nor its model."""
+        for route, key in ((WORLD_SIZE, "world_size"), (TENSOR_PARALLEL_SIZE, "tensor_parallel_size")):
+            if size := size_of(client.get(route).json.get(key)):
+                schema = client.ask("/openapi.json").json
+                fields = section_of(schema, "components", "schemas", "InitCommunicatorRequest", "properties")
+                return Server(self, world_size=size, features=frozenset({route, *fields.keys() & {DEVICE_UUID}}))
+        return None
+
+    def command(self, model: str, host: str | None, port: int) -> str:
+        return f"trl vllm-serve --model {model} {address_flags(host, port)}"
+
+    def speak(self, server: Server, *, has_gpu: bool, is_local: bool) -> Protocol:
+        return TrlServer(server, Transport.VLLM)
+
+    def clash(self, server: Server, trainer: Version) -> tuple[int, str] | None:
+        route = TENSOR_PARALLEL_SIZE if trainer < Version("0.17.dev0") else WORLD_SIZE
+        if route not in server.features:
+            return 404, f"it has no route {route}"
+        if DEVICE_UUID in server.features and trainer < Version("0.20.dev0"):
+            return 422, f"its /init_communicator/ requires {DEVICE_UUID}, which TRL sends from 0.20"
+        return None
+
+    def throwaway_arguments(self, version: Version | None, tp: int, share: str, context: int) -> list[str] | None:
+        if not (version and _GIVES_LOGPROBS <= version < _USES_VLLMS_ROUTES):
+            return None
+        return [
+            *("-m", "trl.scripts.vllm_serve", "--tensor_parallel_size", str(tp), "--gpu_memory_utilization", share),
+            *("--max_model_len", str(context), "--enforce_eager", "true"),
+        ]
+
+
+SERVER = _Kind("TRL's server", "trl", "trl", "the routes of TRL's own server, such as /init_communicator/", leads=True)
+
+
+def servers_called(version: Version | None) -> tuple[Kind, ...]:
+    """List the kinds of server that a trainer of this release may call."""
+    if version is None:
+        return SERVER, VLLM
+    return () if version < _HAS_A_SERVER else (SERVER if version < _USES_VLLMS_ROUTES else VLLM,)
