@@ -8,6 +8,7 @@ from ..core.findings import Finding, Word
 from .files import Files
 from .program import Program
 from .settings import Settings
+from .training import Training as Training
 from .values import Environment, Origin, Value, known
 
 if TYPE_CHECKING:
@@ -109,27 +110,9 @@ class Engine:
     colocated: bool = False
     # Settings that change its memory or the model's shape in ways that no field here holds.
     unmodelled: tuple[Origin, ...] = ()
-
-
-@dataclass(frozen=True)
-class Training:
-    """What decides a trainer's memory. None is unknown."""
-
-    # "none", "zero1", "zero2", "zero3" (FSDP's full sharding too) or "megatron".
-    sharding: Value[str] | None = None
-    shard_gpus: Value[int] | None = None
-    dtype: Value[str] | None = None  # of the trained weights as they are held
-    optimizer: Value[str] | None = None
-    offload_params: Value[bool] | None = None
-    offload_optimizer: Value[bool] | None = None
-    lora_rank: Value[int] | None = None  # 0: every weight is trained
-    quantized_bits: Value[int] | None = None
-    # Other models that stay on the trainer's GPUs.
-    reference: Value[bool] | None = None
-    critic: Value[bool] | None = None
-    critic_model: Value[str] | None = None  # None: the same as the trained one
-    # Master weights and optimiser state are float32 whatever `dtype` is, as under DeepSpeed and Megatron.
-    fp32_optimizer: bool = False
+    # Whether it gives its memory up while training runs, where another setting than `sleep_mode` decides that.
+    frees_memory: Value[bool] | None = None
+    kv_cache_bytes: Value[str] | None = None  # as written, such as "512M"
 
 
 class SyncProtocol(Word):

@@ -41,9 +41,7 @@ def _ports(process: Process) -> str:
 def _layout(process: Process) -> str:
     parts = []
     if process.training and (sharding := process.training.sharding) and sharding.value not in (None, "none"):
-        # The memory budget counts FSDP as the ZeRO stage that shards the same things.
-        is_fsdp = "fsdp" in sharding.origin.setting or (process.framework == "verl" and sharding.value == "zero3")
-        parts.append("FSDP" if is_fsdp else _TITLES.get(str(sharding.value), str(sharding.value)))
+        parts.append("FSDP" if process.training.fsdp else _TITLES.get(str(sharding.value), str(sharding.value)))
     if engine := process.engine:
         sizes = [f"TP {_shown(engine.tp) if engine.tp else 1}"]
         sizes += [

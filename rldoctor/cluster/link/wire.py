@@ -17,6 +17,7 @@ _BRIEFING_MODULES = (
     "rldoctor.core.options",
     "rldoctor.job.model",
     "rldoctor.job.values",
+    "rldoctor.job.training",
     "rldoctor.job.program",
     "rldoctor.job.files",
     "rldoctor.job.pieces",

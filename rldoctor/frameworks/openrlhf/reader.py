@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rldoctor.job.command import Launch
 from rldoctor.job.flags import Flag, Flags, flag_name
-from rldoctor.job.model import Endpoint, Engine, PathUse, Process, Role, Service, SyncProtocol, Training, WeightSync
+from rldoctor.job.model import Endpoint, Engine, PathUse, Process, Role, Service, SyncProtocol, WeightSync
 from rldoctor.job.reading.base import (
     Installed,
     derived,
@@ -23,6 +23,8 @@ from rldoctor.job.reading.keys import KeyFinder, flag_values, is_abbreviation, s
 from rldoctor.job.reading.pysource import options, read_python
 from rldoctor.job.settings import Refusal, Settings
 from rldoctor.job.values import Value, known
+
+from .memory import describe
 
 ROLES = ("actor", "ref", "critic", "reward")
 _LAST_WITH_OLD_FLAGS = "0.10.1"
@@ -45,6 +47,8 @@ _RENAMED = {
     "train_batch_size": "train.batch_size",
     "micro_train_batch_size": "train.micro_batch_size",
     "use_dynamic_batch": "train.dynamic_batch_enable",
+    "train_max_tokens_per_gpu": "train.max_tokens_per_gpu",
+    "rollout_max_tokens_per_gpu": "rollout.max_tokens_per_gpu",
     "async_train": "train.async_enable",
     "agent_func_path": "train.agent_func_path",
     "rollout_batch_size": "rollout.batch_size",
@@ -233,27 +237,6 @@ def _engine(settings: Settings, colocated: bool) -> Engine | None:
     )
 
 
-def _training(launch: Launch, settings: Settings, with_actor: tuple[str, ...]) -> Training:
-    sleeps = known(settings.boolean("ds.enable_sleep")) is not False
-    gpus, split = role_gpus(settings, "actor"), settings.integer("ds.tensor_parallel_size")
-    if split and split.value != 1:
-        gpus = Value(None, split.origin, "DeepSpeed's tensor parallelism splits the weights too")
-    return Training(
-        sharding=derived(settings.integer("ds.zero_stage"), lambda stage: f"zero{stage}" if stage else "none"),
-        shard_gpus=gpus,
-        dtype=implied(launch, "the weights' type", "bfloat16"),
-        optimizer=implied(launch, "the optimiser", "adamw") if "actor.optim" not in settings.given else None,
-        offload_params=implied(launch, "parameter offload", False),
-        offload_optimizer=settings.boolean("ds.adam_offload"),
-        lora_rank=settings.integer("ds.lora.rank"),
-        quantized_bits=derived(on, lambda _: 4) if known(on := settings.boolean("ds.load_in_4bit")) else None,
-        reference=implied(launch, "a reference model", "ref" in with_actor and not sleeps),
-        critic=implied(launch, "a critic", "critic" in with_actor and not sleeps),
-        critic_model=settings.text("critic.model_name_or_path") or settings.text("reward.model_name_or_path"),
-        fp32_optimizer=True,
-    )
-
-
 def _sync(launch: Launch, settings: Settings, engine: Engine) -> WeightSync:
     backend = settings.text("vllm.sync_backend")
     by_ipc = engine.colocated and known(backend) == "nccl"
@@ -306,7 +289,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         paths=(*process.paths, *paths),
         model=settings.text("actor.model_name_or_path"),
         engine=engine,
-        training=_training(launch, settings, with_actor),
+        training=describe(launch, settings, role_gpus(settings, "actor"), with_actor),
         sync=_sync(launch, settings, engine) if engine else None,
         placement_groups=tuple((1.0,) * min(share.gpus.value, _MOST_BUNDLES) for share in layout if share.gpus.value),
         settings=settings,

@@ -1,6 +1,5 @@
-"""A TRL trainer as a Process: its rollouts, ports and what decides its memory."""
+"""A TRL trainer as a Process: its rollouts, ports and paths."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +16,6 @@ from rldoctor.job.model import (
     Process,
     Role,
     SyncProtocol,
-    Training,
     WeightSync,
 )
 from rldoctor.job.program import Argument
@@ -28,7 +26,6 @@ from rldoctor.job.reading.base import (
     launched,
     local_paths,
     output_paths,
-    product,
     read_file,
     runs,
     source_file,
@@ -41,6 +38,7 @@ from rldoctor.job.values import Value, known
 from .cli import as_script
 from .defaults import GROUP_PORT
 from .keys import TITLES
+from .memory import describe
 from .parser import Parsed
 from .server import GROUP_PORT_MOVES_SINCE, NATIVE_SINCE
 from .settings import SettingsReader
@@ -49,7 +47,6 @@ from .usercode import UserCode
 _TELLING_FLAGS = {"--use_vllm", "--vllm_mode", "--vllm_server_base_url", "--vllm_server_host", "--vllm_server_port"}
 _TELLING_PAIR = {"--num_generations", "--per_device_train_batch_size"}
 _SETS_MASTER_PORT = {"torchrun", "deepspeed"}
-_AUTO = (None, "auto")
 
 
 def read_command_line(launch: Launch, program: str, arguments: Sequence[Argument], installed: Installed) -> Process:
@@ -124,7 +121,7 @@ def _trainer(launch: Launch, settings: Settings, parsed: Parsed, code: UserCode 
         paths=(*process.paths, *paths),
         settings=settings,
     )
-    process = replace(process, training=_training(process, launch, settings, code))
+    process = replace(process, training=describe(process, launch, settings, code))
     mode = known(rollout_mode(settings))
     if mode == "server":
         return _with_server(process, launch, settings)
@@ -191,56 +188,3 @@ def _own_master_port(process: Process, launch: Launch, settings: Settings) -> li
     if number is None and settings.release.since("0.20") and settings.release.before("0.24"):
         number = implied(launch, "MASTER_PORT", 12345)
     return [Port(number, PortUse.MASTER, "export MASTER_PORT={port}", "MASTER_PORT")] if number and number.value else []
-
-
-def _training(process: Process, launch: Launch, settings: Settings, code: UserCode | None) -> Training:
-    sharding, offload_params, offload_optimizer = launch.sharding, launch.offload_params, launch.offload_optimizer
-    if config := settings.text("deepspeed"):
-        sharding, offload_params, offload_optimizer = _deepspeed(launch, config)
-    elif (fsdp := settings.raw("fsdp")) and fsdp.value not in ("", False, []):
-        sharding = Value(None, fsdp.origin, "how FSDP shards is up to its own config")
-    elif sharding is None and "accelerate" not in launch.launchers:
-        sharding = implied(launch, "--deepspeed", "none")
-        offload_params = offload_optimizer = implied(launch, "--deepspeed", False)
-    rank = None if (code and code.may_use_adapters) or settings.own_defaults else _lora_rank(launch, settings)
-    bits = [derived(settings.boolean(f"load_in_{n}bit"), n.__mul__) for n in (4, 8)]
-    # With adapters, the reference is the same weights with the adapters off.
-    reference = derived(settings.number("beta"), bool) if known(rank) == 0 else None
-    return Training(
-        sharding=sharding,
-        shard_gpus=product("ranks x nodes", process.gpus, process.nodes),
-        dtype=next(
-            (dtype for key in ("dtype", "torch_dtype") if known(dtype := settings.text(key)) not in _AUTO), None
-        ),
-        optimizer=settings.text("optim"),
-        offload_params=offload_params,
-        offload_optimizer=offload_optimizer,
-        lora_rank=rank,
-        quantized_bits=next((value for value in bits if known(value)), None),
-        reference=reference,
-        critic=implied(launch, "a critic", False),
-        fp32_optimizer=_keeps_float32(launch, sharding),
-    )
-
-
-def _keeps_float32(launch: Launch, sharding: Value[str] | None) -> bool:
-    """DeepSpeed always does; FSDP only under mixed precision."""
-    if sharding is None or sharding.value not in ("zero1", "zero2", "zero3"):
-        return False
-    return "fsdp" not in sharding.origin.setting or known(launch.mixed_precision) in ("bf16", "fp16")
-
-
-def _lora_rank(launch: Launch, settings: Settings) -> Value[int] | None:
-    adapters = settings.boolean("use_peft") or implied(launch, "--use_peft", False)
-    return settings.integer("lora_r") if adapters.value else derived(adapters, int)
-
-
-def _deepspeed(launch: Launch, path: Value[str]) -> tuple[Value[str] | None, Value[bool] | None, Value[bool] | None]:
-    """The stage, and whether parameters and optimiser are offloaded."""
-    try:
-        zero = json.loads(read_file(launch, path.value or ""))["zero_optimization"]
-        stage = ("none", "zero1", "zero2", "zero3")[zero["stage"]]
-        params, optimizer = (zero.get(f"offload_{what}", {}).get("device", "none") for what in ("param", "optimizer"))
-    except (InputError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None, None, None
-    return Value(stage, path.origin), Value(params != "none", path.origin), Value(optimizer != "none", path.origin)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from rldoctor.job.command import Launch
-from rldoctor.job.model import Engine, JobPath, PathUse, Process, Role, SyncProtocol, Training, WeightSync
+from rldoctor.job.model import Engine, JobPath, PathUse, Process, Role, SyncProtocol, WeightSync
 from rldoctor.job.reading.base import (
     Installed,
     derived,
@@ -20,6 +20,7 @@ from rldoctor.job.settings import Settings
 from rldoctor.job.values import Origin, Value, known
 
 from .keys import VERL
+from .memory import describe, unmodelled
 from .settings import SEPARATE, STANDARD, SettingsReader
 
 ACTOR, ROLLOUT, REF, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref", "model"))
@@ -45,7 +46,6 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
     if kind not in ("vllm", "sglang"):
         return None
     lengths = (settings.integer(f"{ROLLOUT}.{part}_length") for part in ("prompt", "response"))
-    changed = [value.origin for key, value in settings.given.items() if value and key.startswith(_UNMODELLED)]
     return Engine(
         kind,
         tp=settings.integer(f"{ROLLOUT}.tensor_model_parallel_size"),
@@ -57,7 +57,8 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
         quantization=settings.text(f"{ROLLOUT}.quantization"),
         sleep_mode=_sleep_mode(launch, settings),
         colocated=settings.program == "ppo",
-        unmodelled=tuple(changed),
+        unmodelled=unmodelled(settings, *_UNMODELLED),
+        frees_memory=settings.boolean(f"{ROLLOUT}.free_cache_engine") if settings.release.since("0.5") else None,
     )
 
 
@@ -68,37 +69,6 @@ def _sleep_mode(launch: Launch, settings: Settings) -> Value[bool] | None:
     if release.before("0.5") or (release.since("0.6") and known(settings.text(f"{ROLLOUT}.mode")) == "async"):
         return always
     return settings.boolean(f"{ROLLOUT}.free_cache_engine")
-
-
-def _training(launch: Launch, settings: Settings, gpus: Value[int] | None) -> Training:
-    strategy = settings.text(f"{ACTOR}.strategy")
-    if known(strategy) not in ("fsdp", "fsdp2", "megatron"):
-        return Training()
-    is_megatron = known(strategy) == "megatron"
-    engine = f"{ACTOR}.megatron" if is_megatron else f"{ACTOR}.fsdp_config"
-    group = settings.integer(f"{engine}.fsdp_size")
-    dtype = derived(settings.text(f"{engine}.model_dtype"), lambda name: {"fp32": "float32"}.get(name, name))
-    ranks = (settings.integer(f"{MODEL}.lora.rank"), settings.integer(f"{MODEL}.lora_rank"))
-    always_offloaded = settings.boolean(f"{engine}.offload_policy")
-    critic_offload = [key for key, value in settings.given.items() if key.startswith("critic.") and "offload" in key]
-
-    def offload(what: str) -> Value[bool] | None:
-        return always_offloaded if known(always_offloaded) else settings.boolean(f"{engine}.{what}_offload")
-
-    return Training(
-        sharding=derived(strategy, lambda _: "megatron" if is_megatron else "zero3"),
-        shard_gpus=group if 0 < (known(group) or 0) < (known(gpus) or 0) else gpus,
-        dtype=dtype or implied(launch, f"+{engine}.model_dtype", "bfloat16" if is_megatron else "float32"),
-        optimizer=None if f"{ACTOR}.optim.optimizer" in settings.given else implied(launch, "the optimiser", "adamw"),
-        offload_params=offload("param"),
-        offload_optimizer=offload("optimizer"),
-        lora_rank=next((rank for rank in ranks if rank and rank.value != 0), ranks[1] or implied(launch, "LoRA", 0)),
-        # verl keeps the reference model in host memory between its uses.
-        reference=None if is_megatron else implied(launch, "a reference model", False),
-        critic=None if critic_offload else has_critic(settings),
-        critic_model=settings.text("critic.model.path"),
-        fp32_optimizer=is_megatron,
-    )
 
 
 def _paths(launch: Launch, settings: Settings) -> list[JobPath]:
@@ -150,7 +120,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         paths=(*process.paths, *_paths(launch, settings)),
         model=settings.text(f"{MODEL}.path"),
         engine=_engine(launch, settings),
-        training=_training(launch, settings, product("GPUs x nodes", gpus, nodes)),
+        training=describe(launch, settings, product("GPUs x nodes", gpus, nodes), has_critic(settings)),
         sync=WeightSync(SyncProtocol("verl"), backend=backend, cuda_ipc=known(backend) == "naive"),
         placement_groups=_placement_groups(settings),
         runtime_env={**process.runtime_env, **exported},

@@ -106,6 +106,7 @@ def server_process(launch: Launch, name: str, settings: Settings, vllm: Release 
         quantization=settings.text("quantization"),
         kv_cache_dtype=settings.text("kv_cache_dtype"),
         sleep_mode=settings.boolean("enable_sleep_mode"),
+        kv_cache_bytes=settings.text("kv_cache_memory_bytes"),
         unmodelled=tuple(settings.origin(key) for key in settings.given if key.partition(".")[0] in _UNMODELLED),
     )
     gpus, nodes = _placement(launch, settings, engine)
