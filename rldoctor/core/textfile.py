@@ -1,6 +1,7 @@
 """Read the small text files that people edit: scripts, YAML, TOML, JSON."""
 
 import codecs
+import json
 import os
 import stat
 from dataclasses import dataclass
@@ -10,13 +11,8 @@ from .errors import InputError
 from .text import size
 
 DEFAULT_LIMIT = 1 << 20
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ANY_BYTE = "rldoctor.any-byte"
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 
 
 @dataclass(frozen=True)
@@ -41,20 +37,22 @@ def read_text_file(path: str | Path, limit: int = DEFAULT_LIMIT, *, allow_pipe: 
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {size(limit)}")
-    marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    encoding = marked or _unmarked_encoding(data)
-    text = data.decode(encoding, errors="replace")
+    encoding = encoding_of(data)
+    text = data.decode(encoding, errors=_ANY_BYTE)
     if "\0" in text:
         raise InputError(f"{path}: not a text file")
-    return TextFile(text.replace("\r\n", "\n").replace("\r", "\n"), encoding, marked is not None, "\r" in text)
+    return TextFile(text.replace("\r\n", "\n").replace("\r", "\n"), encoding, encoding in _MARKED, "\r" in text)
 
 
-def _unmarked_encoding(data: bytes) -> str:
-    for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if data[offset:200:2].count(0) > len(data[:200]) * 0.4:
-            return encoding
-    try:
-        data.decode("utf-8")
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+def encoding_of(start: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, told from a file's first bytes."""
+    return json.detect_encoding(start)
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    """A byte that is not UTF-8 stands for the character that a Windows editor means by it."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", errors="replace"), error.end
+
+
+codecs.register_error(_ANY_BYTE, _as_windows)

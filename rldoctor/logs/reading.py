@@ -54,7 +54,7 @@ def explain_paths(
         except _TooLarge:
             raise
         except InputError:
-            if source.named:
+            if source.is_needed:
                 raise
             inventory.passed_over[UNREADABLE] += 1
         if reader.passed_over:
@@ -63,7 +63,7 @@ def explain_paths(
             damage.append((source, f"{plain(source.name)}: {reader.damage}"))
     explanation = reading.explain()
     # What was lost may hold the failure, so a damaged log can't be called free of one.
-    if not explanation.root_cause and (problem := next((text for source, text in damage if source.named), None)):
+    if not explanation.root_cause and (problem := next((text for source, text in damage if source.is_needed), None)):
         raise InputError(problem)
     if not explanation.files:
         raise EmptyLogError(_nothing_to_read(paths, inventory.passed_over.total()))

@@ -5,10 +5,15 @@ import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import IO, TYPE_CHECKING
 
 from ..core.errors import InputError
 
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
 STANDARD_INPUT = "-"
+ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 MAX_FILES = 20_000
 
 BINARY = "binary"
@@ -17,16 +22,16 @@ UNREADABLE = "unreadable"
 
 _BINARY_ENDINGS = (
     *(".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".distcp", ".gguf", ".parquet", ".arrow", ".npy", ".npz"),
-    *(".pkl", ".pyc", ".so", ".wandb", ".png", ".zip", ".whl"),
+    *(".pkl", ".pyc", ".so", ".wandb", ".png", ".whl"),
 )
 # These quote errors without having had them.
 _OTHER_ENDINGS = (
     *(".py", ".pyi", ".ipynb", ".sh", ".sbatch", ".c", ".cc", ".cpp", ".cu", ".h", ".patch", ".diff", ".rst"),
-    *(".yaml", ".yml", ".toml", ".jinja", ".md", ".html", ".csv", ".tsv", "merges.txt"),
+    *(".yaml", ".yml", ".toml", ".jinja", ".md", ".html", ".xml", ".csv", ".tsv", "merges.txt"),
 )
 # A .json file is data unless its name says otherwise, as torchrun's error.json does.
-_LOG_WORDS = ("log", "err", "out", "event")
-_OTHER_FOLDERS = (".git", "site-packages", "__pycache__", "node_modules", "runtime_resources")
+_LOG_WORDS = ("log", "err", "out", "event", "trainer_state")
+_OTHER_FOLDERS = (".git", "site-packages", "__pycache__", "node_modules", "runtime_resources", "__MACOSX")
 
 
 @dataclass(frozen=True)
@@ -34,12 +39,22 @@ class Source:
     path: str
     # 0 for a pipe.
     size: int = 0
-    # False for a file that was found in a folder, which is passed over if it turns out not to be a log.
+    # False for a file that was found in a folder or an archive, which is passed over if it turns out not to be a log.
     named: bool = True
+    # The archive that it is in, and its name there.
+    member: "tuple[ZipFile, str] | None" = None
 
     @property
     def name(self) -> str:
         return "<stdin>" if self.path == STANDARD_INPUT else self.path
+
+    @property
+    def is_needed(self) -> bool:
+        """The user named it, or its archive, so that no verdict can do without it."""
+        return self.named or self.member is not None
+
+    def open(self) -> IO[bytes]:
+        return self.member[0].open(self.member[1]) if self.member else open(self.path, "rb")
 
 
 @dataclass
@@ -75,10 +90,46 @@ def _sources_at(path: str, seen: set[tuple[int, int]], passed_over: Counter[str]
         return
     if stat.S_ISDIR(status.st_mode):
         yield from _walk(path, seen, passed_over)
+    elif _has_binary_name(path):
+        raise not_a_log(path)
+    elif stat.S_ISREG(status.st_mode) and _is_zip(path):
+        yield from _members(path, passed_over)
     elif stat.S_ISREG(status.st_mode) or stat.S_ISFIFO(status.st_mode) or path in (os.devnull, "/dev/stdin"):
         yield Source(path, status.st_size)
     else:
         raise InputError(f"{path}: not a file, a folder or a pipe")
+
+
+def not_a_log(name: str) -> InputError:
+    return InputError(f"{name}: a binary file, not a log")
+
+
+def _is_zip(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return os.pread(file.fileno(), 4, 0) in ZIP_MAGIC
+    except OSError:
+        return False
+
+
+def _members(path: str, passed_over: Counter[str]) -> Iterator[Source]:
+    """An archive is searched as a folder is, and nothing is unpacked to disk."""
+    import zipfile
+
+    try:
+        archive = zipfile.ZipFile(path)
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{path}: a damaged zip archive: {error}") from None
+    for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
+        *folders, name = entry.filename.split("/")
+        if entry.flag_bits & 1:
+            raise InputError(f"{path}: the archive is encrypted; unpack it first")
+        if not name or set(folders) & set(_OTHER_FOLDERS):
+            continue
+        if reason := _reason_in_name(name):
+            passed_over[reason] += 1
+        else:
+            yield Source(f"{path}/{entry.filename}", entry.file_size, named=False, member=(archive, entry.filename))
 
 
 def _walk(top: str, seen: set[tuple[int, int]], passed_over: Counter[str]) -> Iterator[Source]:
@@ -116,7 +167,15 @@ def _leads_upwards(entry: os.DirEntry[str], top: str) -> bool:
 def _reason_to_pass_over(name: str, status: os.stat_result) -> str | None:
     if not stat.S_ISREG(status.st_mode):
         return UNREADABLE if stat.S_ISFIFO(status.st_mode) else BINARY
-    if name.endswith(_BINARY_ENDINGS) or ".tfevents." in name:
+    return _reason_in_name(name)
+
+
+def _has_binary_name(path: str) -> bool:
+    return path.endswith(_BINARY_ENDINGS) or ".tfevents." in os.path.basename(path)
+
+
+def _reason_in_name(name: str) -> str | None:
+    if _has_binary_name(name) or name.endswith(".zip"):
         return BINARY
     is_data = name.endswith(".json") and not any(word in name.lower() for word in _LOG_WORDS)
     return NOT_A_LOG if is_data or name.endswith(_OTHER_ENDINGS) else None

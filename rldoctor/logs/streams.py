@@ -3,15 +3,16 @@
 import codecs
 import contextlib
 import io
-import json
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 from ..core.errors import InputError
-from .sources import BINARY, NOT_A_LOG, STANDARD_INPUT, Source
+from ..core.textfile import encoding_of
+from .documents import unfolded
+from .sources import BINARY, NOT_A_LOG, STANDARD_INPUT, ZIP_MAGIC, Source, not_a_log
 
 _SAMPLE = 4096
 # JSON records of prompts and rollouts.
@@ -22,7 +23,7 @@ _CONTROLS = bytes(set(range(1, 32)) - set(b"\a\b\t\n\v\f\r\x1b"))
 
 
 class Reader:
-    """Iterates over one source's text. Raises InputError if the source can't be opened."""
+    """Iterates over one source's text. Raises InputError if it can't be opened, or was named and is binary."""
 
     def __init__(self, source: Source, block_size: int, on_read: Callable[[int], None]) -> None:
         self.source = source
@@ -41,37 +42,47 @@ class Reader:
             except _Damaged as error:
                 self.damage = str(error)
 
-    def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
+    def _open(self) -> contextlib.AbstractContextManager[IO[bytes]]:
         if self.source.path == STANDARD_INPUT:
             if sys.stdin is None:
                 raise InputError("standard input is closed")
             return contextlib.nullcontext(sys.stdin.buffer)
         try:
-            return open(self.source.path, "rb")
-        except OSError as error:
-            raise InputError(f"{self.source.name}: {error.strerror}") from None
+            return self.source.open()
+        except Exception as error:  # an archive's member may be encrypted, damaged, or packed in an unknown way
+            raise InputError(f"{self.source.name}: {getattr(error, 'strerror', None) or error}") from None
 
-    def _chunks(self, file: BinaryIO) -> Iterator[bytes]:
+    def _chunks(self, file: IO[bytes]) -> Iterator[bytes]:
         size = max(self._block_size, _SAMPLE)
         try:
             while chunk := file.read(size + _rest_of_line(file, size)):
                 self._on_read(len(chunk))
                 yield chunk
                 size = self._block_size
-        except OSError as error:
-            raise _Damaged(error.strerror or str(error)) from None
+        except Exception as error:  # each of zipfile's decompressors has its own errors
+            raise _Damaged(getattr(error, "strerror", None) or str(error)) from None
 
     def _as_text(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         first = next(chunks, b"")
-        if encoding := _wide_encoding(first[:_SAMPLE]):
+        # A log that was truncated under its writer starts with a hole, which reads as NULs.
+        while first.startswith(bytes(4)):
+            first = first.lstrip(b"\0") or next(chunks, b"")
+        if first.startswith(ZIP_MAGIC) and self.source.named:
+            raise InputError(f"{self.source.name}: a zip archive is read only from a file of its own; name that")
+        encoding = encoding_of(first)
+        is_binary = encoding not in ("utf-16", "utf-32") and _is_binary(first[:_SAMPLE])
+        if is_binary and self.source.named:
+            raise not_a_log(self.source.name)
+        if not encoding.startswith("utf-8"):
             chunks = _transcode(_prepend(first, chunks), encoding)
             first = next(chunks, b"")
-        self.passed_over = "" if self.source.named else _reason_to_pass_over(first[:_SAMPLE])
-        if not self.passed_over:
-            yield from _prepend(first.removeprefix(codecs.BOM_UTF8), chunks)
+        if not self.source.named and (is_binary or _DATA.match(first, 0, _SAMPLE)):
+            self.passed_over = BINARY if is_binary else NOT_A_LOG
+        else:
+            yield from unfolded(first.removeprefix(codecs.BOM_UTF8), chunks, self.source.name)
 
 
-def _rest_of_line(file: BinaryIO, size: int) -> int:
+def _rest_of_line(file: IO[bytes], size: int) -> int:
     """A chunk that ends with its line need not be copied to make a block. A pipe can't be looked ahead in."""
     try:
         return os.pread(file.fileno(), _SAMPLE, file.tell() + size).find(b"\n") + 1
@@ -166,24 +177,13 @@ def _prepend(first: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
     yield from rest
 
 
-def _wide_encoding(sample: bytes) -> str | None:
-    encoding = json.detect_encoding(sample)
-    is_marked = encoding in ("utf-16", "utf-32")
-    has_gaps = sample.count(0) > len(sample) // 4 and bytes(4) not in sample
-    return encoding if is_marked or (has_gaps and not encoding.startswith("utf-8")) else None
-
-
 def _transcode(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
     for chunk in chunks:
         yield decoder.decode(chunk).encode(errors="replace")
 
 
-def _reason_to_pass_over(sample: bytes) -> str:
-    return BINARY if _is_binary(sample) else NOT_A_LOG if _DATA.match(sample) else ""
-
-
 def _is_binary(sample: bytes) -> bool:
-    """NULs alone prove nothing: a log that was truncated under its writer starts with a run of them."""
+    """NULs alone prove nothing: UTF-16 has them, and so has a log with a hole in it."""
     sample = sample.replace(b"\0", b"")
     return len(sample) - len(sample.translate(None, _CONTROLS)) > max(4, len(sample) // 20)

@@ -8,8 +8,9 @@ from typing import Any
 
 from .. import __version__
 from ..core.findings import Evidence, Finding, Severity, Status
+from ..core.masking import mask_value
 from ..core.results import CheckReport, CheckResult, ProcessRow
-from ..core.text import safe
+from ..core.text import plain, safe
 
 SCHEMA = 1
 _CHECK_KEYS = ("id", "status", "summary", "duration_s", "findings", "details")
@@ -60,14 +61,14 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _cleaned(value: Any) -> Any:
+def _cleaned(value: Any, name: str = "") -> Any:
     if isinstance(value, Mapping):
-        return {safe(str(key)): _cleaned(item) for key, item in value.items()}
+        return {safe(str(key)): _cleaned(item, str(key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_cleaned(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int) else safe(str(value))
+    return value if value is None or isinstance(value, int) else mask_value(name, plain(str(value)))
 
 
 def from_document(document: Mapping[str, Any]) -> CheckReport:

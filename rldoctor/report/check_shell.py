@@ -5,7 +5,7 @@ import shlex
 
 from ..core.findings import Finding, Severity, Status
 from ..core.results import CheckReport
-from ..core.text import one_line, plain, safe
+from ..core.text import one_line, safe
 from .markup import wrap
 
 
@@ -31,7 +31,7 @@ def _safe_exports(finding: Finding) -> dict[str, str]:
     return {
         name: value
         for name, value in finding.exports.items()
-        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and value == plain(value) and "\n" not in value
+        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and value == safe(value) and "\n" not in value
     }
 
 

@@ -12,7 +12,8 @@ from urllib.parse import urljoin, urlsplit
 
 from ..core.deadline import Deadline, call_within
 from ..core.findings import Word
-from ..core.text import MASK, duration, one_line, size
+from ..core.masking import MASK
+from ..core.text import duration, one_line, size
 
 KEY_VARIABLE = "VLLM_API_KEY"
 BODY_LIMIT = 8 << 20

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...core.deadline import call_within
-from ...core.text import mask
+from ...core.masking import mask_value
 from ...host.addresses import look_up_own_name
 from ...host.disks import nearest_existing
 from ...host.interfaces import Address, local_addresses
@@ -60,7 +60,7 @@ def main_process(job: Job) -> Process:
 
 def worker_variables(env: Mapping[str, str]) -> dict[str, str]:
     return {
-        name: mask(f"{name}={value}").partition("=")[2]
+        name: mask_value(name, value)
         for name, value in sorted(env.items())
         if name.startswith(_WORKER_PREFIXES) or name in _WORKER_VARIABLES or is_proxy_variable(name)
     }

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ....core.findings import Evidence, Finding, Severity, Status
-from ....core.text import MASK, count, listing
+from ....core.masking import MASK
+from ....core.text import count, listing
 from ....job.model import Job, Process, Role
 from ....job.values import known, known_variables
 from ....plugin import Context
