@@ -36,7 +36,7 @@ def enough_gpus(subject: Subject) -> Faults:
     may_use_ray = process.role is Role.SERVER and any(other.role is Role.RAY for other in subject.processes)
     may_use_cpu = needed == 1 and process.engine is None and process.sync is None
     edits = [more_gpus(process, needed, source)]
-    if visible and " " not in process.gpus.origin.setting:
+    if visible and process.gpus.origin.is_editable:
         edits.append(assignment(process.gpus.origin, visible * (known(process.nodes) or 1)))
     seen = f"only {visible}" if visible else "none"
     message = f"The {process.name} takes {count(needed, 'GPU')} on a node, but can see {seen}."

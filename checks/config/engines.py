@@ -44,16 +44,16 @@ def heads_divide(subject: Subject) -> Faults:
 
 def length_fits_model(subject: Subject) -> Faults:
     engine = engine_of(subject)
-    if subject.process.framework == "verl" or is_reshaped(engine):  # verl has rules of its own
+    if engine.has_own_length_rules or is_reshaped(engine):
         return
     length, model = subject.need(engine.max_model_len), subject.model()
     if engine.max_model_len and (limit := model.context_limit) and length > limit:
         origin, allowed = engine.max_model_len.origin, may_exceed_context(subject)
         outcome = "positions beyond that give nonsense or a crash" if allowed else "the engine will not start"
         message = f"The engine is asked for {length} tokens, but {model.name} has room for {limit}, so {outcome}."
-        if " + " in origin.setting:
-            keys = [name.lstrip("-") for name in reversed(origin.setting.split(" + "))]
-            edits = [subject.edit(key, room) for key in keys if (room := limit - length + subject.size(key, 0)) > 0]
+        if origin.parts:
+            rooms = {part: limit - length + size for part, size in reversed(origin.parts)}
+            edits = [assignment(part, room) for part, room in rooms.items() if room > 0]
         else:
             edits = [assignment(origin, limit)]
         fix = one_of(*edits, otherwise=f"Lower {origin.setting} to {limit} in all.")

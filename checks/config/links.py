@@ -47,7 +47,7 @@ def separate_ports(subject: Subject) -> Faults:
         fix = _move(process, port, free) or _move(holder, held, free)
         yield subject.fault(
             f"{who} on port {port.number.value}, {outcome}.",
-            fix or "This release can't move that port. Run them one after the other, or upgrade to TRL 0.27.",
+            fix or "This release can't move that port. Run them one after the other, or upgrade to one that can.",
             evidence=[_port_evidence(process, port), _port_evidence(holder, held), *_ignored_variable(process, port)],
             others=[holder],
             certain=not (port.guess or held.guess),
@@ -78,7 +78,7 @@ def calls_are_answered(subject: Subject) -> Faults:
     for call in (call for call in process.calls if call.service is not Service.REWARD and not call.guess):
         offers = [(other, port) for other in subject.processes if (port := port_for(other, call.service))]
         offers = [(other, port) for other, port in offers if _may_be_meant(process, other)]
-        if not offers or call.url.origin.setting == "--server":
+        if not offers or call.url.origin.by_hand:
             continue
         subject.need(call.url)
         if (address := address_of(call)) is None:
@@ -94,14 +94,11 @@ def _wrong_port(
 ) -> Faults:
     (host, number), (server, port) = address, offers[-1]
     origin = call.url.origin
-    is_url = call.service is Service.RAY_DASHBOARD or "url" in origin.setting
-    if is_url:
-        edit = assignment(origin, f"http://{host}:{port.number.value}")
-    else:
-        edit = subject.edit("vllm_server_port", port.number.value)
+    apart = call.port_setting if origin in (call.host_setting, call.port_setting) else None
+    edit = assignment(apart, port.number.value) if apart else assignment(origin, f"http://{host}:{port.number.value}")
     evidence = [_port_evidence(server, port), *_ignored_variable(server, port)]
-    if is_url and subject.process.settings and (ignored := subject.settings.given.get("vllm_server_port")):
-        evidence.append(mention(ignored.origin, f"{ignored.origin.setting} is ignored, since {origin.setting} wins"))
+    if not apart and (ignored := call.port_setting) and not ignored.default:
+        evidence.append(mention(ignored, f"{ignored.setting} is ignored, since {origin.setting} wins"))
     message = (
         f"The {subject.process.name} calls its {call.service} on port {number}, "
         f"but the job's {server.name} listens on {port.number.value}."
@@ -132,9 +129,8 @@ def _reachable(subject: Subject, call: Endpoint, host: str, servers: list[Proces
         and call.service is Service.ROLLOUT
     ):
         message = f"The {process.name} calls {host}, which is its own node, but srun places the {server.name} by name."
-        fix = one_of(
-            subject.edit("vllm_server_host", server.program.node if " " not in (server.program.node or " ") else "NODE")
-        )
+        node = server.program.node if " " not in (server.program.node or " ") else "NODE"
+        fix = one_of(assignment(call.host_setting or call.url.origin, node))
         yield subject.fault(message, fix, about=call.url, evidence=[started], certain=False)
     elif port.host not in _ANY_ADDRESS and is_this_node(port.host) and not is_this_node(host):
         message = f"The {server.name} listens only on {port.host}, but the {process.name} calls {host}."

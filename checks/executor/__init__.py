@@ -1,8 +1,9 @@
 """Whether the installed vLLM accepts the job's tensor- and pipeline-parallel sizes and its executor."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
+from rldoctor.core.frameworks import title_of
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Process
@@ -11,7 +12,6 @@ from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, S
 
 from ..installation import executable_of, python_of, why_out_of_sight
 from .asking import Answer, ask_vllm
-from .framework_rules import framework_refusal
 from .layout import Layout, layout_of, unknown_setting
 from .vllm_rules import NEWEST_KNOWN, OLDEST_KNOWN, Vllm, argument_findings, heads_findings, worker_findings
 
@@ -25,7 +25,11 @@ def run(context: Context) -> Outcome:
         return Outcome.skip("no rollout layout is stated; give the job's script, or --tp, --pp or --executor")
     outcomes = [(layout.process, _judge(context, layout)) for layout in reversed(layouts.values())]
     findings = [finding for process, outcome in outcomes for finding in _doubted(outcome.findings, process.conditional)]
-    summary = _joined(outcome.summary for _, outcome in outcomes)
+    # "vLLM 0.9.1 accepts A, B" names its subject once.
+    said: dict[str, dict[str, None]] = {}
+    for _, outcome in outcomes:
+        said.setdefault(outcome.summary, {}).update(dict.fromkeys(outcome.details))
+    summary = "; ".join(f"{verdict} {', '.join(subjects)}".rstrip() for verdict, subjects in said.items())
     return Outcome(summary, findings, baseline=Status.worst(outcome.baseline for _, outcome in outcomes))
 
 
@@ -34,19 +38,11 @@ def _deciding(context: Context, process: Process) -> tuple[object, ...]:
     return process.name, str(layout_of(process)), executable_of(context, process), *settings
 
 
-def _joined(summaries: Iterable[str]) -> str:
-    """`vLLM 0.9.1 accepts A; vLLM 0.9.1 accepts B` names its subject once."""
-    layouts: dict[str, dict[str, None]] = {}
-    for summary in summaries:
-        lead, mark, layout = summary.partition(" TP ")
-        layouts.setdefault(lead, {})[mark + layout] = None
-    return "; ".join(lead + ",".join(rests) for lead, rests in layouts.items())
-
-
 def _judge(context: Context, layout: Layout) -> Outcome:
+    """Judge one layout. The summary goes on in `details`, with the layout that it speaks of."""
     process, python = layout.process, python_of(context, layout.process)
-    if refusal := framework_refusal(layout, python):
-        return Outcome(f"{process.framework} has no pipeline parallelism for rollouts", [refusal])
+    if refusal := _framework_refusal(layout):
+        return Outcome(f"{title_of(process.framework)} has no pipeline parallelism for rollouts", [refusal])
     heads = [] if context.job.recognised else heads_findings(layout)  # else `config` has judged them
     if why_not := _why_not_judged(context, layout, python):
         return Outcome.skip(f"{layout.model_name} can't be split by TP {layout.tp}" if heads else why_not, heads)
@@ -69,7 +65,17 @@ def _judge(context: Context, layout: Layout) -> Outcome:
     findings = [*sorted(findings, key=lambda finding: finding.severity is not Severity.FAIL)[:1], *heads]
     fails = any(finding.severity is Severity.FAIL for finding in findings)
     verdict = "refuses" if fails else "may not run" if findings else "accepts"
-    return Outcome(f"{vllm} {verdict} {layout}{note}", findings)
+    return Outcome(f"{vllm} {verdict}", findings, details=[f"{layout}{note}"])
+
+
+def _framework_refusal(layout: Layout) -> Finding | None:
+    refusal, pp = layout.process.no_pipeline, layout.engine.pp
+    if refusal is None or pp is None or layout.pp == 1:
+        return None
+    certain = refusal.certain and (pp.origin.by_hand or not refusal.ignored)
+    message, fix = refusal.message.format(pp=layout.pp), layout.fix_without_pp(pp_is_a_setting=refusal.is_a_setting)
+    severity = Severity.FAIL if certain else Severity.WARN
+    return Finding(layout.cause, severity, message, [*layout.evidence(), *refusal.evidence], fix)
 
 
 def _why_not_judged(context: Context, layout: Layout, python: Interpreter | None) -> str | None:

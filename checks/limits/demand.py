@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from rldoctor.core.findings import Severity
 from rldoctor.host.peers import awaits_allocation, place_of
-from rldoctor.job.model import Process, Role
 from rldoctor.job.values import known
 from rldoctor.plugin import Context
 
@@ -25,17 +24,12 @@ class Demand:
         return Severity.FAIL if self.stated and not self.elsewhere else Severity.WARN
 
 
-def uses_ray(process: Process) -> bool:
-    executor = known(process.engine.executor) if process.engine else None
-    return process.role is Role.RAY or process.framework in ("verl", "openrlhf") or executor == "ray"
-
-
 def demand_of(context: Context) -> Demand:
     processes = context.job.local_processes
     return Demand(
         stated=context.job.recognised or any(process.gpus or process.model for process in processes),
         ranks=max(1, *(known(process.gpus) or 0 for process in processes)),
-        uses_ray=context.options.cluster == "ray" or any(map(uses_ray, processes)),
+        uses_ray=context.options.cluster == "ray" or any(one.needs_ray for one in processes),
         spans_nodes=any(process.spans_nodes for process in processes)
         or (place_of(context.host.environ).count or 1) > 1,
         has_gpus=lambda: bool(context.gpus()),

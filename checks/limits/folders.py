@@ -17,7 +17,7 @@ from rldoctor.job.settings import assignment
 from rldoctor.job.values import Origin, Value, known, known_variables
 from rldoctor.plugin import Context
 
-from .demand import Demand, uses_ray
+from .demand import Demand
 
 CAUSE = "disk-full"
 SHM = "/dev/shm"
@@ -63,7 +63,7 @@ def places(context: Context) -> list[Place]:
     for process in [process for process in processes if process.role is not Role.OTHER] or processes[:1]:
         found += _caches(process)
         found += _place(process, Use.TEMPORARY, Use.TEMPORARY, ("TMPDIR",), "/tmp")
-        if uses_ray(process) or context.options.cluster == "ray":
+        if process.needs_ray or context.options.cluster == "ray":
             found += _place(process, Use.RAY, Use.RAY, ("RAY_TMPDIR", "TMPDIR"), "/tmp")
     return list({(place.what, place.path): place for place in found}.values())
 

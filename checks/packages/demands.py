@@ -8,19 +8,20 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from rldoctor.host.interpreter import Interpreter, canonical
+from rldoctor.host.interpreter import Interpreter
+from rldoctor.plugin import frameworks
 
-FRAMEWORKS = ("trl", "verl", "openrlhf")
+_BY_DISTRIBUTION = {framework.distribution: framework for framework in frameworks().values()}
+FRAMEWORKS = tuple(name for name, framework in _BY_DISTRIBUTION.items() if framework.trainer)
 ENGINES = ("vllm", "sglang")
 WATCHED = (*FRAMEWORKS, *ENGINES, "torch", "transformers", "ray", "flash-attn", "torchvision")
-# Written by scripts/record_releases.py. It stands in for metadata that is missing, and for releases not installed.
-TABLE = Path(__file__).with_name("releases.json")
 # Extras that older SGLang releases can't serve without.
 _SGLANG_RUNTIME = ("srt", "runtime-common")
-_REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[[^]]*\])?\s*\(?([^;()]*)\)?\s*(?:;(.*))?")
 _EXTRA = re.compile(r"""extra\s*==\s*['"]([^'"]+)""")
 
 
@@ -40,24 +41,15 @@ class Demand(NamedTuple):
         return any(self.versions.contains(one, prereleases=True) for one in (version, Version(version.base_version)))
 
 
-# Limits that are in the packages' code, whatever their metadata says: owner, its releases, package, versions, symptom.
-_ENFORCED = (
-    ("verl", ">=0.9", "vllm", ">=0.18.0", "ValueError: vllm version ... not supported"),
-    ("verl", ">=0.5,<0.9", "vllm", ">=0.7.0", "ValueError: vllm version ... not supported"),
-    ("openrlhf", ">=0.9.1", "vllm", ">=0.8.5.post0", "AssertionError: ... VLLM version must be greater than 0.8.5"),
-    # These compare versions as text, in which 0.10 comes before 0.8.
-    ("openrlhf", ">=0.7,<0.8.8", "vllm", ">=0.8.1,<0.10", "AssertionError: OpenRLHF only supports vllm ..."),
-    ("vllm", ">=0.24", "transformers", ">=5.0.0", "ImportError: Support for Transformers v4 ... was removed"),
-)
-# Clashes that came after the release, so that its metadata can't know of them.
-_CLASHES = (("vllm", ">=0.9.1,<0.10", "transformers", "<4.54", "ValueError: 'aimv2' is already used"),)
 # From here on vLLM's kernels use only torch's stable interface, and may load under another torch.
 _STABLE_KERNELS = (0, 24)
 
 
 @functools.cache
 def recorded_releases(name: str) -> dict[Version, list[str]]:
-    releases = json.loads(TABLE.read_text(encoding="utf-8")).get(name, {})
+    """Read what each release requires. It stands in for missing metadata; scripts/record_releases.py writes it."""
+    table = _BY_DISTRIBUTION[name].data("requirements.json") if name in _BY_DISTRIBUTION else None
+    releases = json.loads(table.read_bytes()) if table else {}
     return {Version(version): requirements for version, requirements in releases.items()}
 
 
@@ -65,10 +57,11 @@ def watched_requirements(requirements: Iterable[str]) -> list[str]:
     """Those that limit a watched package's version, for the package itself or for its use of a rollout engine."""
     kept = []
     for text in requirements:
-        name, extra = re.match(r"[\w.-]*", text.strip()), _EXTRA.search(text)
-        wanted = extra is None or canonical(extra[1]) in (*ENGINES, *_SGLANG_RUNTIME)
-        if name and canonical(name[0]) in WATCHED and wanted and re.search("[<>=]", text.partition(";")[0]):
-            kept.append(text)
+        extra = _EXTRA.search(text)
+        if extra is None or canonicalize_name(extra[1]) in (*ENGINES, *_SGLANG_RUNTIME):
+            with contextlib.suppress(ValueError):
+                requirement = Requirement(text)
+                kept += [text] if requirement.specifier and canonicalize_name(requirement.name) in WATCHED else []
     return kept
 
 
@@ -110,29 +103,22 @@ def _declared(
     demands = []
     for text in requirements:
         extra = found[1] if (found := _EXTRA.search(text)) else None
-        own = extra is None or (owner == "sglang" and canonical(extra) in _SGLANG_RUNTIME)
-        parts = _REQUIREMENT.fullmatch(text.strip())
+        own = extra is None or (owner == "sglang" and canonicalize_name(extra) in _SGLANG_RUNTIME)
         with contextlib.suppress(ValueError):  # of a version or a marker that makes no sense
-            if parts and (own or extra in engines) and _applies(parts[3], {**environment, "extra": extra or ""}):
-                versions = SpecifierSet(re.sub(r"\+[\w.]+", "", parts[2]))  # 2.13.0+cpu is 2.13.0
-                demands.append(Demand(owner, version, canonical(parts[1]), versions, None if own else extra, path))
+            needs = Requirement(re.sub(r"\+[\w.]+", "", text))  # 2.13.0+cpu is 2.13.0
+            applies = needs.marker is None or needs.marker.evaluate({**environment, "extra": extra or ""})
+            if applies and (own or extra in engines):
+                demands.append(
+                    Demand(owner, version, canonicalize_name(needs.name), needs.specifier, None if own else extra, path)
+                )
     return demands
-
-
-def _applies(marker: str | None, environment: dict[str, str]) -> bool:
-    if marker is None or re.fullmatch(rf"""\s*{_EXTRA.pattern}['"]""", marker):
-        return True
-    from packaging.markers import Marker  # slow to import, and seldom needed
-
-    return Marker(marker).evaluate(environment)
 
 
 def _in_code(owner: str, version: Version) -> list[Demand]:
     return [
-        Demand(owner, version, package, SpecifierSet(versions), symptom=symptom, fatal=rules is _ENFORCED)
-        for rules in (_ENFORCED, _CLASHES)
-        for name, releases, package, versions, symptom in rules
-        if name == owner and SpecifierSet(releases).contains(version, prereleases=True)
+        Demand(owner, version, pin.package, SpecifierSet(pin.versions), symptom=pin.symptom, fatal=pin.fatal)
+        for pin in (_BY_DISTRIBUTION[owner].pins if owner in _BY_DISTRIBUTION else ())
+        if SpecifierSet(pin.releases).contains(version, prereleases=True)
     ]
 
 

@@ -72,7 +72,7 @@ def _enforced_pins(python: Interpreter) -> list[_Pin]:
 def tracker_findings(processes: Sequence[Process], python: Interpreter) -> list[Finding]:
     findings = {}
     for process in processes:
-        settings = process.settings if (process.framework, process.role) == ("trl", Role.TRAINER) else None
+        settings = process.settings if process.role is Role.TRAINER else None
         setting = settings.given.get("report_to") if settings else None
         # Where transformers is only metadata, the environment is a stand-in that lists just some of the packages.
         if not (settings and setting and python.folder("transformers")):

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rldoctor.job.model import Process, Role
-from rldoctor.job.values import known
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, frameworks
 
 from ..installation import is_from_checkout
 from .demands import ENGINES, FRAMEWORKS, WATCHED
@@ -47,14 +46,10 @@ def _loaded_by(process: Process) -> set[str]:
         return {"ray"}
     if process.framework is None:
         return set()
-    names = {process.framework, *_UNDER_EVERY_JOB}
+    names = {frameworks()[process.framework].distribution, *_UNDER_EVERY_JOB, *process.loads}
     if process.engine:
         names.add(process.engine.kind)
-    if process.framework == "trl" and process.sync:  # its client for the server imports vLLM too
-        names.add("vllm")
-    if process.framework in ("verl", "openrlhf"):
-        names |= {"ray", "flash-attn"}
-    if process.engine and known(process.engine.executor) == "ray":
+    if process.needs_ray:
         names.add("ray")
     if process.program and any("flash_attention_2" in word.text for word in process.program.arguments):
         names.add("flash-attn")

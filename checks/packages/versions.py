@@ -10,7 +10,9 @@ from rldoctor.core.text import listing
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Process
+from rldoctor.plugin import frameworks
 
+from ..installation import is_on_own_path
 from .demands import ENGINES, WATCHED, Demand, installed_demands
 from .fitting import fitting_set, pip_install, rebuild_flash_attn
 from .usage import Usage
@@ -74,7 +76,12 @@ def missing_findings(processes: Sequence[Process], python: Interpreter) -> list[
     findings = {}
     for process in processes:
         names = [process.framework, process.engine.kind if process.engine else None] if process.framework else []
-        absent = [name for name in dict.fromkeys(names) if name and not (python.package(name) or python.folder(name))]
+        absent = [
+            needed.distribution
+            for needed in (frameworks()[name] for name in dict.fromkeys(names) if name and name in frameworks())
+            if not (python.package(needed.distribution) or python.folder(needed.module))
+            if not is_on_own_path(process, needed.module)
+        ]
         if absent:
             message = (
                 f"The job needs {listing(absent)}, which {python.executable} does not have. "

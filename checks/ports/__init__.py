@@ -145,7 +145,7 @@ def _unset_master_port(context: Context, process: Process, used: set[int]) -> li
     port = Port(Value(0, setting.origin), PortUse.MASTER, variable="MASTER_PORT")
     fix, exports = move_port(context, process, port, PortState(Hold.FREE), used)
     message = (
-        f"MASTER_PORT is {text!r}, which is no port. Launchers override it, and colocated TRL from 0.24 picks a free "
+        f"MASTER_PORT is {text!r}, which is no port. Launchers override it, and some trainers pick a free "
         "one; plain torch.distributed stops or hangs on it."
     )
     severity = Severity.INFO if context.job.recognised else Severity.WARN

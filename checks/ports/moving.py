@@ -48,7 +48,7 @@ def move_port(
     if not (port.move or port.variable):
         lines.append(
             "This release has no setting that moves it"
-            + ("; TRL 0.27 has vllm_group_port." if port.use is PortUse.WEIGHT_GROUP else ".")
+            + ("; a later one may." if port.use is PortUse.WEIGHT_GROUP else ".")
         )
     mine = [str(owner.pid) for owner in state.owners if owner.pid and owner.user == user_name(os.getuid())]
     if mine:

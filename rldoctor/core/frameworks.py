@@ -8,8 +8,20 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 GROUP = "rldoctor.frameworks"
+
+
+class Pin(NamedTuple):
+    """What some releases of a framework need of another package, whatever their metadata says."""
+
+    releases: str  # as pip writes it: ">=0.5,<0.9"
+    package: str
+    versions: str
+    symptom: str
+    # The job can't get past it.
+    fatal: bool = True
 
 
 @dataclass(frozen=True)
@@ -26,8 +38,7 @@ class Framework:
     programs: tuple[str, ...] = ()
     # False for what trainers only use, as vLLM and Ray.
     trainer: bool = True
-    # Requirements that it tests as it starts, so that breaking one stops the job.
-    enforced_pins: tuple[str, ...] = ()
+    pins: tuple[Pin, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "distribution", self.distribution or self.id)

@@ -37,7 +37,7 @@ def with_flags(job: Job, options: Options, env: Environment) -> Job:
     for process in processes:
         is_main, generates = process is main, process is generating
         if options.model and (is_main or process.model):
-            process = _with_model(process, Value(options.model, Origin("--model")))
+            process = _with_model(process, Value(options.model, Origin("--model", by_hand=True)))
         if generates:
             process = _with_layout(process, options)
         if is_main:
@@ -49,7 +49,7 @@ def with_flags(job: Job, options: Options, env: Environment) -> Job:
 
 
 def _flag(name: str, value: T | None) -> Value[T] | None:
-    return None if value is None else Value(value, Origin(name))
+    return None if value is None else Value(value, Origin(name, by_hand=True))
 
 
 def _with_model(process: Process, model: Value[str]) -> Process:
@@ -74,7 +74,9 @@ def _with_layout(process: Process, options: Options) -> Process:
         return process
     workers = (known(engine.tp) or 1) * (known(engine.pp) or 1) * (known(engine.dp) or 1)
     if process.nodes is None and known(engine.executor) in _EXECUTORS_THAT_SPAN_NODES:
-        process = replace(process, nodes=Value(None, Origin("--executor"), "this executor may use other nodes too"))
+        process = replace(
+            process, nodes=Value(None, Origin("--executor", by_hand=True), "this executor may use other nodes too")
+        )
     return replace(process, gpus=Value(workers, Origin(LAYOUT)))
 
 
@@ -83,13 +85,13 @@ def _with_addresses(process: Process, options: Options) -> Process:
     calls = list(process.calls)
     if options.server:
         calls = [call for call in calls if call.service is not Service.ROLLOUT]
-        calls.append(Endpoint(Value(options.server, Origin("--server"))))
+        calls.append(Endpoint(Value(options.server, Origin("--server", by_hand=True))))
     return replace(process, ports=tuple(ports), calls=tuple(calls))
 
 
 def _stated_port(number: int, env: Environment) -> Port:
     """A number that is also a default keeps the setting that really moves it."""
-    stated = Value(number, Origin("--port"))
+    stated = Value(number, Origin("--port", by_hand=True))
     for default in default_ports(env):
         if default.number.value == number:
             return replace(default, number=stated, guess=False)

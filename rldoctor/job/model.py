@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ..core.findings import Finding, Word
+from ..core.findings import Evidence, Finding, Word
 from .files import Files
 from .program import Program
 from .settings import Settings
@@ -51,6 +51,8 @@ class Port:
     # Other nodes dial it, so it must be the same on all, and only the first node binds it.
     agreed_by_nodes: bool = False
     guess: bool = False
+    # `ray job submit` calls it.
+    is_dashboard: bool = False
 
 
 class Service(Word):
@@ -68,6 +70,9 @@ class Endpoint:
     client: str = "requests"
     started_by_job: bool = False
     guess: bool = False
+    # The settings for its host and port, where it has such besides one for the whole address.
+    host_setting: Origin | None = None
+    port_setting: Origin | None = None
 
 
 class PathUse(Word):
@@ -113,6 +118,25 @@ class Engine:
     # Whether it gives its memory up while training runs, where another setting than `sleep_mode` decides that.
     frees_memory: Value[bool] | None = None
     kv_cache_bytes: Value[str] | None = None  # as written, such as "512M"
+    # The framework's own rules hold `max_model_len` against the model.
+    has_own_length_rules: bool = False
+
+
+@dataclass(frozen=True)
+class NoPipeline:
+    """A framework's refusal of pipeline parallelism for rollouts, whichever engine is installed."""
+
+    message: str  # with `{pp}` for the size
+    certain: bool = True
+    evidence: tuple[Evidence, ...] = ()
+    # It has a setting for it, which must stay at 1.
+    is_a_setting: bool = False
+    # The setting can be forced in, and then nothing reads it.
+    ignored: bool = False
+
+    @classmethod
+    def for_lack_of_an_option(cls, who: str) -> "NoPipeline":
+        return cls(f"{who} has no pipeline-parallel option, so it can't start with PP {{pp}} on any vLLM release.")
 
 
 class SyncProtocol(Word):
@@ -171,8 +195,15 @@ class Process:
     remote: bool = False
     # It may not run at all: it stands behind a condition that only running could decide.
     conditional: bool = False
+    # How to write a field of the Engine that the job leaves out. One that is missing here can't be set.
+    engine_keys: Mapping[str, str] = field(default_factory=dict)
+    no_pipeline: NoPipeline | None = None
+    # The distributions that it loads, besides its framework, its engine, torch and transformers.
+    loads: tuple[str, ...] = ()
     # It takes its GPUs from Ray.
     uses_ray: bool = False
+    # Its own settings name a Ray cluster that is up already.
+    joins_ray: bool = False
     # What `ray job submit` reserves for the entry point itself, by "cpus" and "gpus".
     entrypoint_resources: Mapping[str, Value[str]] = field(default_factory=dict)
     # What Slurm is asked for on each node.
@@ -195,6 +226,12 @@ class Process:
     def has_own_packages(self) -> bool:
         """Whether it may load other packages than those that this machine's Python has now."""
         return bool(self.container or self.files.reinstalled)
+
+    @property
+    def needs_ray(self) -> bool:
+        """Whether it is a Ray node, or it or its engine takes GPUs from one."""
+        executor = known(self.engine.executor) if self.engine else None
+        return self.role is Role.RAY or self.uses_ray or executor == "ray"
 
     def launched_by(self, launcher: str) -> bool:
         return self.program is not None and launcher in self.program.launchers

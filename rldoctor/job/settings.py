@@ -58,6 +58,20 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Spelling:
+    """How a user writes a key: `Spelling()` gives `--a_key`, and `Spelling("")` the key as it is."""
+
+    prefix: str = "--"
+    hyphens: bool = False
+    # Keys that go by another name in this release.
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, key: str) -> str:
+        name = self.names.get(key, key)
+        return self.prefix + (name.replace("_", "-") if self.hyphens else name)
+
+
+@dataclass(frozen=True)
 class Settings:
     """A look-up gives None where the key is null, or no key of this release."""
 
@@ -67,7 +81,7 @@ class Settings:
     given: Mapping[str, Value[Any] | None] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # How the user would write a key that is absent.
-    spell: Callable[[str], str] = lambda key: f"--{key}"
+    spell: Spelling = field(default_factory=Spelling)
     refusals: tuple[Refusal, ...] = ()
     # Why any absent key may be set after all, such as by a file that can't be read.
     unseen: str = ""
@@ -123,7 +137,7 @@ def _scalar_text(raw: Any) -> str:
 def assignment(origin: Origin, value: object) -> str:
     """The setting with a new value, as it is written where `origin` points."""
     file = origin.file or ""
-    if origin.setting.startswith("-"):
+    if origin.is_flag:
         return f"{origin.setting} {shlex.quote(str(value))}"
     if file.endswith((".yaml", ".yml")):
         return f"{origin.setting.rpartition('.')[2]}: {value}"

@@ -1,6 +1,6 @@
 """Which parts of a job talk across nodes."""
 
-from .model import Process
+from .model import Process, Role
 from .values import known
 
 
@@ -13,5 +13,5 @@ def engine_spans_nodes(process: Process) -> bool:
 
 
 def may_do_without_gloo(process: Process) -> bool:
-    """A TRL trainer with no engine inside it talks over NCCL alone; vLLM, SGLang and verl also form gloo groups."""
-    return process.framework == "trl" and process.engine is None
+    """Whether it is a trainer that talks over NCCL alone. Engines, and trainers on Ray, also form gloo groups."""
+    return process.role is Role.TRAINER and process.engine is None and not process.uses_ray

@@ -1,13 +1,15 @@
 """Values that remember where they came from."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ..core.findings import Evidence
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
+_NAME = re.compile(r"[-+]*[a-z][\w.-]*|[A-Z][A-Z\d]*_\w+")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,19 @@ class Origin:
     file: str | None = None
     line: int | None = None
     default: bool = False
+    # The settings that it is the sum of, each with its share.
+    parts: "tuple[tuple[Origin, int], ...]" = field(default=(), compare=False)
+    # One of rldoctor's own flags, which describe a job by hand.
+    by_hand: bool = field(default=False, compare=False)
+
+    @property
+    def is_editable(self) -> bool:
+        """Whether it is one flag, key or variable of the job's, and not what a framework decides or works out."""
+        return not self.by_hand and _NAME.fullmatch(self.setting) is not None
+
+    @property
+    def is_flag(self) -> bool:
+        return self.setting.startswith("-")
 
 
 @dataclass(frozen=True)

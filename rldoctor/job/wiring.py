@@ -24,7 +24,7 @@ def is_this_node(host: str) -> bool:
 def port_for(process: Process, service: Service) -> Port | None:
     """Where the process offers that service, if it does."""
     if service is Service.RAY_DASHBOARD and process.role is Role.RAY:
-        return next((port for port in process.ports if port.move.startswith("--dashboard-port ")), None)
+        return next((port for port in process.ports if port.is_dashboard), None)
     if service is not Service.RAY_DASHBOARD and process.role is Role.SERVER:
         return next((port for port in process.ports if port.use is PortUse.HTTP), None)
     return None

@@ -17,7 +17,7 @@ def node_size(trainer: Subject) -> tuple[int, Evidence, Process | None]:
         sizes = [trainer.afresh().need(node.gpus) for node in nodes]
         return max(sizes), head.gpus.evidence(), head
     joins = "RAY_ADDRESS" in process.env or any(call.service is Service.RAY_DASHBOARD for call in process.calls)
-    joins = joins or "ray_kwargs.ray_init.address" in trainer.settings.given
+    joins = joins or process.joins_ray
     if head is None and (joins or process.remote or any(other.role is Role.RAY for other in trainer.processes)):
         raise Inapplicable
     return *visible_count(trainer, head), head

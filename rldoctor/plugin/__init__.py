@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..core.findings import Evidence, Finding, Severity, Status
-    from ..core.frameworks import Framework, frameworks
+    from ..core.frameworks import Framework, Pin, frameworks
     from ..core.options import Level
     from ..judging.check import Check, Context, Outcome
 
@@ -17,6 +17,7 @@ __all__ = [
     "Framework",
     "Level",
     "Outcome",
+    "Pin",
     "Severity",
     "Status",
     "frameworks",

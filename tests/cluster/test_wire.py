@@ -58,11 +58,11 @@ RANK = Rank("gloo", 0, 2, bytes=orders.PAYLOAD["gloo"])
     "text",
     [
         '{"$": "subprocess:Popen", "args": "true"}',
-        '{"$": "rldoctor.cluster.node.traffic:Listener", "port": 0, "token": "", "name": ""}',
-        '{"$": "rldoctor.cluster.node.facts:Context"}',
-        '{"$": "rldoctor.core.findings:Evidence", "colour": 1}',
-        '{"$": "rldoctor.cluster.node.orders:RunChecks", "seconds": NaN}',
-        '{"$": "rldoctor.cluster.node.orders:RunChecks", "seconds": "1"}',
+        '{"$": "Listener", "port": 0, "token": "", "name": ""}',
+        '{"$": "Context"}',
+        '{"$": "Evidence", "colour": 1}',
+        '{"$": "RunChecks", "seconds": NaN}',
+        '{"$": "RunChecks", "seconds": "1"}',
         '{"$": []}',
         pytest.param("[" * 100_000, id="deep"),
         b"\x80\x04\x95",
@@ -70,7 +70,7 @@ RANK = Rank("gloo", 0, 2, bytes=orders.PAYLOAD["gloo"])
 )
 def test_a_message_can_build_nothing_but_plain_data(text):
     with pytest.raises(ValueError):
-        wire.decode(text, object)
+        wire.decode(text, orders.Order, orders.Checked)
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def two_runs(flag=""):
 
 
 def test_two_runs_meet_on_the_group_port(project):
-    assert "upgrade to TRL 0.27" in project.judge(two_runs(), **OLD).failure.fix
+    assert "can't move that port" in project.judge(two_runs(), **OLD).failure.fix
     for packages in ({**OLD, "trl": "0.27.0"}, NEW):
         assert "--vllm_group_port 51217" in project.judge(two_runs(), **packages).failure.fix
         assert project.judge(two_runs("--vllm_group_port 51217"), **packages).said == ""

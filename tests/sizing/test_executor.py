@@ -1,6 +1,11 @@
+import re
+
 import pytest
 
-from rldoctor.job.model import Role
+from rldoctor.core.options import Options
+from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.manual import with_flags
+from rldoctor.job.reader import read_job
 from rldoctor_checks.executor import check
 from tests.rigs.sizing import QWEN_HALF_B, engine, install, judge, pasted, process, save_model, unknown, verdicts
 
@@ -108,24 +113,37 @@ def test_model_class_without_pipeline_parallelism(tmp_path, bases, expected):
     assert verdicts(serve(tmp_path, "0.24.0", model=model, pp=2)) == expected
 
 
+VERL = "python -m verl.trainer.main_ppo actor_rollout_ref.rollout.name=vllm"
+VERL_PP = f"{VERL} actor_rollout_ref.rollout.pipeline_model_parallel_size"
+OPENRLHF = "python -m openrlhf.cli.train_ppo_ray --vllm.num_engines 1 --vllm.tensor_parallel_size 2"
+
+
+def read_and_judge(site, command, **flags):
+    folders = {path.name: str(path) for path in site.iterdir() if "." not in path.name}
+    python = Interpreter("python", (3, 12, 0), (str(site),), folders)
+    job = read_job(command=command.split(), script=None, python="python", env={}, cwd="/", interpreter=lambda _: python)
+    return judge(check, site, *with_flags(job, Options(**flags), {}).processes)
+
+
 @pytest.mark.parametrize(
-    ("framework", "version", "role", "expected"),
+    ("framework", "version", "command", "expected"),
     [
-        ("verl", "0.6.1", Role.TRAINER, REFUSED),
-        ("verl", "0.9.1", Role.TRAINER, REFUSED),
-        ("verl", "0.10.0", Role.TRAINER, RISKY),
-        ("trl", "1.10.0", Role.SERVER, REFUSED),
-        ("trl", "1.11.0", Role.SERVER, []),
-        ("openrlhf", "0.11.2", Role.TRAINER, REFUSED),
+        ("verl", "0.5.0", VERL, REFUSED),
+        ("verl", "0.6.1", VERL, REFUSED),
+        ("verl", "0.9.1", VERL, REFUSED),
+        ("verl", "0.10.0", VERL, RISKY),
+        ("trl", "1.10.0", "trl vllm-serve --model m --tensor_parallel_size 2", REFUSED),
+        ("trl", "1.11.0", "trl vllm-serve --model m --tensor_parallel_size 2", []),
+        ("openrlhf", "0.11.2", OPENRLHF, REFUSED),
     ],
 )
-def test_frameworks_without_rollout_pp(tmp_path, framework, version, role, expected):
+def test_frameworks_without_rollout_pp(tmp_path, framework, version, command, expected):
     install(tmp_path, "vllm", "0.24.0")
     install(tmp_path, framework, version)
-    outcome = judge(check, tmp_path, process(framework, role=role, engine=engine(tp=2, pp=2)))
+    outcome = read_and_judge(tmp_path, command, pp=2)
     assert verdicts(outcome) == expected
-    assert all(pasted(finding)[-1] == "--its-tp 4" for finding in outcome.findings)
-    assert judge(check, tmp_path, process(framework, role=role, engine=engine(tp=4, pp=1))).status == "pass"
+    assert all(re.search("parallel_size.4$", pasted(finding)[-1]) for finding in outcome.findings)
+    assert read_and_judge(tmp_path, command).status == "pass"
 
 
 @pytest.mark.parametrize(
@@ -133,4 +151,4 @@ def test_frameworks_without_rollout_pp(tmp_path, framework, version, role, expec
 )
 def test_installed_verl_outranks_the_table(tmp_path, source, expected):
     install(tmp_path, "verl", "0.10.0", files={"verl/workers/config/rollout.py": source})
-    assert verdicts(judge(check, tmp_path, process("verl", engine=engine(pp=2)))) == expected
+    assert verdicts(read_and_judge(tmp_path, f"{VERL_PP}=2")) == expected

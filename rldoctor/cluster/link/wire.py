@@ -1,47 +1,33 @@
-"""Dataclasses as lines of JSON. Reading builds only the listed kinds of data, and checks the type of every field."""
+"""Dataclasses as lines of JSON. Reading builds only what the expected message can hold, and checks the types."""
 
 import json
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin
+
+from packaging.version import Version
 
 T = TypeVar("T")
 
 _TAG, _SET = "$", "set"
-# These come only from our own coordinator, through the scheduler. Their fields are not checked.
-_BRIEFING_MODULES = (
-    "rldoctor.core.options",
-    "rldoctor.job.model",
-    "rldoctor.job.values",
-    "rldoctor.job.training",
-    "rldoctor.job.program",
-    "rldoctor.job.files",
-    "rldoctor.job.pieces",
-    "rldoctor.cluster.node.briefing",
-)
-_DATA_MODULES = (
-    *_BRIEFING_MODULES,
-    *("rldoctor.core.findings", "rldoctor.core.results", "rldoctor.probing.collective"),
-    *("rldoctor.host.interfaces", "rldoctor.host.picks"),
-    *("rldoctor.cluster.node.orders", "rldoctor.cluster.node.facts", "rldoctor.cluster.node.traffic"),
-    "rldoctor.cluster.schedulers.env.handshake",
-)
+# For each class by name: the class, and a test for each field.
+_Kinds = dict[str, tuple[Any, list[tuple[str, Callable[[Any], bool]]]]]
 _LARGEST_NUMBER = 1 << 63
 
 
 def encode(message: object) -> str:
     """One line of ASCII."""
-    return json.dumps(_plain(message), separators=(",", ":"))
+    return json.dumps(_plain(message), separators=(",", ":"), default=str)
 
 
 def decode(line: str | bytes, kind: type[T], *others: type[Any]) -> T:
     """A message of one of these kinds. Sequences come back as tuples. Raises ValueError."""
+    expected: tuple[Any, ...] = (kind, *others)
     try:
-        message = json.loads(line, object_hook=_build)
+        message = json.loads(line, object_hook=partial(_build, _kinds_in(expected)))
     except (TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"not a message of this release: {error}") from None
     if not isinstance(message, (kind, *others)):
@@ -49,12 +35,21 @@ def decode(line: str | bytes, kind: type[T], *others: type[Any]) -> T:
     return cast(T, message)
 
 
+def _fields(kind: Any) -> Mapping[str, Any] | None:
+    """The type of each field of a dataclass or a named tuple; None for any other class."""
+    if is_dataclass(kind):
+        return {field.name: field.type for field in fields(kind)}
+    return kind.__annotations__ if hasattr(kind, "_fields") else None
+
+
 def _plain(value: Any) -> Any:
-    tag = f"{type(value).__module__}:{type(value).__name__}"
-    if isinstance(value, Enum):
-        return {_TAG: tag, "value": value.value}
-    if is_dataclass(value):
-        return {_TAG: tag, **{field.name: _plain(getattr(value, field.name)) for field in fields(value)}}
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    tag = type(value).__name__
+    if isinstance(value, Enum | Version):
+        return {_TAG: tag, "value": value.value if isinstance(value, Enum) else str(value)}
+    if (names := _fields(type(value))) is not None:
+        return {_TAG: tag, **{name: _plain(getattr(value, name)) for name in names}}
     if isinstance(value, frozenset):
         return {_TAG: _SET, "items": list(map(_plain, value))}
     if isinstance(value, Mapping):
@@ -62,7 +57,7 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _build(items: dict[str, Any]) -> Any:
+def _build(kinds: _Kinds, items: dict[str, Any]) -> Any:
     for key, item in items.items():
         if type(item) is list:
             items[key] = _frozen(item)
@@ -71,11 +66,11 @@ def _build(items: dict[str, Any]) -> Any:
         return items
     if tag == _SET:
         return frozenset(items["items"])
-    kind, tests = _kind(tag)
+    kind, tests = kinds[tag]
     for name, fits in tests:
         if name in items and not fits(items[name]):
-            raise TypeError(f"{kind.__name__}.{name} has the wrong type")
-    return kind(**items)
+            raise TypeError(f"{tag}.{name} has the wrong type")
+    return kind(items["value"]) if issubclass(kind, Enum | Version) else kind(**items)
 
 
 def _frozen(items: list[Any]) -> tuple[Any, ...]:
@@ -83,15 +78,33 @@ def _frozen(items: list[Any]) -> tuple[Any, ...]:
 
 
 @cache
-def _kind(tag: str) -> tuple[Any, list[tuple[str, Callable[[Any], bool]]]]:
-    """The class, and a test for each of its fields. Nothing is imported for it."""
-    module, _, name = tag.partition(":")
-    kind = getattr(sys.modules[module], name) if module in _DATA_MODULES else None
-    if not (isinstance(kind, type) and kind.__module__ == module and (is_dataclass(kind) or issubclass(kind, Enum))):
-        raise TypeError(f"{tag} is no kind of data")
-    if module in _BRIEFING_MODULES or not is_dataclass(kind):
-        return kind, []
-    return kind, [(field.name, _test_for(field.type)) for field in fields(kind)]
+def _kinds_in(messages: tuple[Any, ...]) -> _Kinds:
+    """Collect the classes that these messages and their subclasses are made of.
+
+    A message with `trusted` set comes only from our own coordinator, and what it alone holds is not checked.
+    """
+    roots = [kind for message in messages for kind in (message, *message.__subclasses__())]
+    checked = _reachable(kind for kind in roots if not getattr(kind, "trusted", False))
+    kinds: _Kinds = {}
+    for kind in _reachable(roots):
+        assert kind.__name__ not in kinds, f"two kinds of data are named {kind.__name__}"
+        own = (kind in checked and _fields(kind)) or {}
+        kinds[kind.__name__] = kind, [(name, _test_for(hint)) for name, hint in own.items()]
+    return kinds
+
+
+def _reachable(hints: Iterable[Any]) -> set[Any]:
+    found, waiting = set(), list(hints)
+    while waiting:
+        hint = waiting.pop()
+        waiting += get_args(hint)
+        kind = get_origin(hint) or hint
+        if isinstance(kind, type) and kind not in found:
+            own = _fields(kind)
+            if own is not None or issubclass(kind, Enum | Version):
+                found.add(kind)
+                waiting += (own or {}).values()
+    return found
 
 
 def _test_for(hint: Any) -> Callable[[Any], bool]:

@@ -18,7 +18,7 @@ from ...job.values import Environment, inherited
 from ...plugin import Context
 from .orders import Done, Order
 
-# It judges the job's own settings, which are the same everywhere and do not travel.
+# It judges the job's own settings, which are the same everywhere.
 COORDINATOR_CHECKS = ("config",)
 
 
@@ -26,7 +26,7 @@ COORDINATOR_CHECKS = ("config",)
 class Briefing(Order[Done]):
     """The first order to a node that Slurm or Ray has started. `--cluster env` takes none."""
 
-    reply, task = Done, "start"
+    reply, task, trusted = Done, "start", True
     job: Job
     options: Options
     unset: Sequence[Sequence[str]]  # for each process, the inherited variables that it drops
@@ -78,7 +78,6 @@ def _portable(context: Context, ours: Environment, rank: int, nodes: int) -> Job
             process,
             env={name: value for name, value in process.env.items() if ours.get(name) != value},
             conditional=process.conditional or may_run_elsewhere(process),
-            settings=None,
             launch=None,
         )
         for process in context.job.processes

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...core.deadline import call_within
+from ...core.frameworks import frameworks
 from ...core.masking import mask_value
 from ...host.addresses import look_up_own_name
 from ...host.disks import nearest_existing
@@ -20,7 +21,8 @@ from ...job.values import known, known_variables
 from ...plugin import Context, Level
 
 _PACKAGES = (
-    *("torch", "vllm", "sglang", "trl", "verl", "openrlhf", "ray", "transformers", "accelerate", "deepspeed"),
+    *(framework.distribution for framework in frameworks().values()),
+    *("torch", "transformers", "accelerate", "deepspeed"),
     *("triton", "flash-attn", "flashinfer-python", "megatron-core", "tensordict", "peft", "tokenizers", "numpy"),
     *("nvidia-nccl-cu11", "nvidia-nccl-cu12", "nvidia-nccl-cu13"),
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rldoctor.job.command import Launch
 from rldoctor.job.flags import Flag, Flags, flag_name
-from rldoctor.job.model import Endpoint, Engine, PathUse, Process, Role, Service, SyncProtocol, WeightSync
+from rldoctor.job.model import Endpoint, Engine, NoPipeline, PathUse, Process, Role, Service, SyncProtocol, WeightSync
 from rldoctor.job.reading.base import (
     Installed,
     derived,
@@ -21,7 +21,7 @@ from rldoctor.job.reading.base import (
 from rldoctor.job.reading.definitions import Definitions, Group, Source
 from rldoctor.job.reading.keys import KeyFinder, flag_values, is_abbreviation, stray_word, unseen_flags
 from rldoctor.job.reading.pysource import options, read_python
-from rldoctor.job.settings import Refusal, Settings
+from rldoctor.job.settings import Refusal, Settings, Spelling
 from rldoctor.job.values import Value, known
 
 from .memory import describe
@@ -204,7 +204,7 @@ def _settings(launch: Launch, openrlhf: Definitions) -> Settings:
         launch.origin,
         {_RENAMED.get(key, key): value for key, value in given.items() if key in defaults},
         {_RENAMED.get(key, key): default for key, default in defaults.items()},
-        lambda key: f"--{_OLD_NAMES.get(key, key) if is_old else key}",
+        Spelling(names=_OLD_NAMES if is_old else {}),
         tuple(refusals),
         unseen_flags(flags),
     )
@@ -283,6 +283,8 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         process,
         framework="openrlhf",
         uses_ray=True,
+        loads=("flash-attn",),
+        no_pipeline=NoPipeline.for_lack_of_an_option("OpenRLHF"),
         gpus=settings.integer("actor.num_gpus_per_node"),
         nodes=settings.integer("actor.num_nodes"),
         calls=(*process.calls, *(Endpoint(url, Service.REWARD) for url in urls)),

@@ -59,6 +59,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     return replace(
         process,
         framework="sglang",
+        engine_keys={"tp": "--tp-size", "pp": "--pp-size", "memory_utilization": "--mem-fraction-static"},
         env={**process.env, **_own_devices(flags, process.env, known(workers))},
         gpus=derived(workers, lambda gpus: -(-gpus // count)) if count else nodes,
         nodes=nodes,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rldoctor.frameworks.vllm.reader import DEV_MODE, SERVE, VLLM, server_process, with_long_flags
 from rldoctor.job.command import Launch
 from rldoctor.job.flags import Flags
-from rldoctor.job.model import Port, PortUse, Process, SyncProtocol, WeightSync
+from rldoctor.job.model import NoPipeline, Port, PortUse, Process, SyncProtocol, WeightSync
 from rldoctor.job.program import Argument
 from rldoctor.job.reading.base import Installed, implied
 from rldoctor.job.reading.keys import KeyFinder
@@ -19,6 +19,11 @@ from .parser import parse
 
 NATIVE_SINCE = "1.11"
 GROUP_PORT_MOVES_SINCE = "0.27"
+_ENGINE_KEYS = {
+    "tp": "--tensor_parallel_size",
+    "memory_utilization": "--gpu_memory_utilization",
+    "max_model_len": "--max_model_len",
+}
 _PIPELINE = "pipeline_parallel_size"
 
 
@@ -53,4 +58,13 @@ def read_server(launch: Launch, arguments: Sequence[Argument], installed: Instal
     if native:
         env[DEV_MODE] = implied(launch, DEV_MODE, "1")
         sync = WeightSync(SyncProtocol.VLLM_NATIVE, backend=implied(launch, "--weight-transfer-config", "nccl"))
-    return replace(process, framework="trl", env=env, sync=sync, paths=(*process.paths, *parsed.paths))
+    no_pipeline = None if native else NoPipeline.for_lack_of_an_option(f"{trl.release}'s own server")
+    return replace(
+        process,
+        framework="trl",
+        env=env,
+        sync=sync,
+        paths=(*process.paths, *parsed.paths),
+        engine_keys=_ENGINE_KEYS,
+        no_pipeline=no_pipeline,
+    )

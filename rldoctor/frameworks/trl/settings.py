@@ -7,7 +7,7 @@ from typing import Any
 from rldoctor.job.command import Launch
 from rldoctor.job.reading.base import Installed
 from rldoctor.job.reading.keys import Given, KeyFinder
-from rldoctor.job.settings import Settings
+from rldoctor.job.settings import Settings, Spelling
 from rldoctor.job.values import Origin, Value
 
 from .cli import PASSES_FLAGS_SINCE, is_launchers
@@ -117,4 +117,4 @@ class SettingsReader:
             if key not in defaults
         ]
         refused = tuple(filter(None, refusals))
-        return Settings(self._trl.release, self._program, at, given, defaults, str, refused, unseen), Parsed()
+        return Settings(self._trl.release, self._program, at, given, defaults, Spelling(""), refused, unseen), Parsed()

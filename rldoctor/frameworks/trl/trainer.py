@@ -10,6 +10,7 @@ from rldoctor.job.flags import as_integer
 from rldoctor.job.model import (
     Endpoint,
     Engine,
+    NoPipeline,
     PathUse,
     Port,
     PortUse,
@@ -47,6 +48,7 @@ from .usercode import UserCode
 _TELLING_FLAGS = {"--use_vllm", "--vllm_mode", "--vllm_server_base_url", "--vllm_server_host", "--vllm_server_port"}
 _TELLING_PAIR = {"--num_generations", "--per_device_train_batch_size"}
 _SETS_MASTER_PORT = {"torchrun", "deepspeed"}
+_ENGINE_KEYS = {"tp": "--vllm_tensor_parallel_size", "memory_utilization": "--vllm_gpu_memory_utilization"}
 
 
 def read_command_line(launch: Launch, program: str, arguments: Sequence[Argument], installed: Installed) -> Process:
@@ -115,6 +117,8 @@ def _trainer(launch: Launch, settings: Settings, parsed: Parsed, code: UserCode 
     process = replace(
         process,
         framework="trl",
+        engine_keys=_ENGINE_KEYS,
+        no_pipeline=NoPipeline.for_lack_of_an_option("TRL's colocated vLLM"),
         env={**process.env, **parsed.env},
         gpus=(code and code.own_ranks) or process.gpus or implied(launch, "the number of processes", 1),
         model=model,
@@ -137,10 +141,12 @@ def _with_server(process: Process, launch: Launch, settings: Settings) -> Proces
         PortUse.WEIGHT_GROUP,
         _move(settings, "vllm_group_port") if movable else "",
     )
+    host, http_port = settings.origin("vllm_server_host"), settings.origin("vllm_server_port")
     return replace(
         process,
         ports=(*process.ports, port) if native else process.ports,
-        calls=(*process.calls, Endpoint(_server_url(launch, settings))),
+        calls=(*process.calls, Endpoint(_server_url(launch, settings), host_setting=host, port_setting=http_port)),
+        loads=("vllm",),  # its client for the server imports it
         sync=WeightSync(
             SyncProtocol.VLLM_NATIVE if native else SyncProtocol("trl"), port, implied(launch, "the backend", "nccl")
         ),

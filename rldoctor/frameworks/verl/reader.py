@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from rldoctor.job.command import Launch
-from rldoctor.job.model import Engine, JobPath, PathUse, Process, Role, SyncProtocol, WeightSync
+from rldoctor.job.model import Engine, JobPath, NoPipeline, PathUse, Process, Role, SyncProtocol, WeightSync
 from rldoctor.job.reading.base import (
     Installed,
     derived,
@@ -16,7 +16,8 @@ from rldoctor.job.reading.base import (
     runs,
     total,
 )
-from rldoctor.job.settings import Settings
+from rldoctor.job.reading.definitions import Definitions
+from rldoctor.job.settings import Fit, Settings
 from rldoctor.job.values import Origin, Value, known
 
 from .keys import VERL
@@ -26,6 +27,11 @@ from .settings import SEPARATE, STANDARD, SettingsReader
 ACTOR, ROLLOUT, REF, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref", "model"))
 _RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env.env_vars."
 _UNMODELLED = (f"{MODEL}.override_config", f"{ROLLOUT}.engine_kwargs", f"{ROLLOUT}.expert_parallel_size")
+_ENGINE_KEYS = {
+    "tp": f"{ROLLOUT}.tensor_model_parallel_size",
+    "pp": f"{ROLLOUT}.pipeline_model_parallel_size",
+    "memory_utilization": f"{ROLLOUT}.gpu_memory_utilization",
+}
 _MOST_NODES = 4096
 
 
@@ -59,7 +65,23 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
         colocated=settings.program == "ppo",
         unmodelled=unmodelled(settings, *_UNMODELLED),
         frees_memory=settings.boolean(f"{ROLLOUT}.free_cache_engine") if settings.release.since("0.5") else None,
+        has_own_length_rules=True,
     )
+
+
+def _no_pipeline(verl: Definitions) -> NoPipeline | None:
+    """Find verl's refusal of a pipeline for rollouts, which 0.6 to 0.9.1 have and a patch may lift."""
+    release = verl.release
+    if release.installed and release.before("0.6"):
+        message = f"{release} has no pipeline parallelism for rollouts, so PP {{pp}} can't take effect."
+        return NoPipeline(message, ignored=True)
+    lines = verl.lines_with("workers/config/rollout.py", "not implemented pipeline_model_parallel_size > 1")
+    if lines == []:
+        return None
+    certain = bool(lines) or release.fit is not Fit.NEWER
+    refuses = "refuses" if certain else "is newer than rldoctor knows; earlier releases refuse"
+    message = f"{release} {refuses} rollout PP {{pp}} before the engine starts. No vLLM release changes that."
+    return NoPipeline(message, certain, tuple(lines or ()), is_a_setting=True)
 
 
 def _sleep_mode(launch: Launch, settings: Settings) -> Value[bool] | None:
@@ -102,7 +124,8 @@ def _placement_groups(settings: Settings) -> tuple[tuple[float, ...], ...]:
 def read(launch: Launch, installed: Installed) -> Process | None:
     if not _is_verl(launch):
         return None
-    settings = SettingsReader(launch, installed.definitions(VERL, launch)).read()
+    verl = installed.definitions(VERL, launch)
+    settings = SettingsReader(launch, verl).read()
     gpus, nodes = settings.integer("trainer.n_gpus_per_node"), settings.integer("trainer.nnodes")
     backend = settings.text(f"{ROLLOUT}.checkpoint_engine.backend")
     exported = {
@@ -115,6 +138,10 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         process,
         framework="verl",
         uses_ray=True,
+        joins_ray="ray_kwargs.ray_init.address" in settings.given,
+        loads=("flash-attn",),
+        engine_keys=_ENGINE_KEYS,
+        no_pipeline=_no_pipeline(verl),
         gpus=gpus,
         nodes=nodes,
         paths=(*process.paths, *_paths(launch, settings)),

@@ -16,7 +16,7 @@ from rldoctor.job.reading.base import read_file, runs, source_file
 from rldoctor.job.reading.definitions import Definitions, History, table
 from rldoctor.job.reading.keys import KeyFinder, stray_word
 from rldoctor.job.reading.pysource import keyword, last_name, literal_or_none, parse_python
-from rldoctor.job.settings import Refusal, Settings
+from rldoctor.job.settings import Refusal, Settings, Spelling
 from rldoctor.job.values import Origin, Value
 from rldoctor.job.yamlfile import parse_yaml
 
@@ -142,7 +142,7 @@ class SettingsReader:
             launch.origin,
             config.given,
             config.defaults,
-            str,
+            Spelling(""),
             tuple(refusals),
             self._unseen or problem,
             own_rules="" if is_standard else f"{launch.target.text} has a trainer of its own",

@@ -28,7 +28,7 @@ from rldoctor.job.reading.base import (
 from rldoctor.job.reading.definitions import Group, Source
 from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, is_abbreviation, unseen_flags, yaml_values
 from rldoctor.job.reading.pysource import fields, parse_python
-from rldoctor.job.settings import Release, Settings
+from rldoctor.job.settings import Release, Settings, Spelling
 from rldoctor.job.values import Value, known
 
 SERVE = "serve"
@@ -81,6 +81,7 @@ def _read_flags(folder: Path, group: str) -> Group | None:
     return dict.fromkeys(sorted(map(flag_name, names)))
 
 
+_SPELLING = Spelling(hyphens=True)
 VLLM = Source("vllm", "vLLM", Path(__file__).with_name("keys.json"), lambda folder: [SERVE], _read_flags)
 
 
@@ -204,21 +205,17 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         for flag in flags
         if flag.spelling.startswith("--") and not is_abbreviation(flag, keys)
         if (key := re.split(r"[.+]", flag.name)[0]) not in keys and key.removeprefix("no_") not in keys
-        if (refusal := finder.refuse(key, flag.origin, given, _spell, vllm.key_doubt))
+        if (refusal := finder.refuse(key, flag.origin, given, _SPELLING, vllm.key_doubt))
     ]
     unseen = unseen or unseen_flags(flags)
     defaults = {**dict.fromkeys(("weight_transfer_config", "gpu_memory_utilization")), **_DEFAULTS}
-    settings = Settings(vllm.release, SERVE, launch.origin, given, defaults, _spell, tuple(refusals), unseen)
+    settings = Settings(vllm.release, SERVE, launch.origin, given, defaults, _SPELLING, tuple(refusals), unseen)
     process = server_process(launch, "vLLM server", settings, vllm.release)
     paths = (*process.paths, JobPath(config, PathUse.SCRIPT)) if config else process.paths
     backend = _backend(settings)
     return replace(
         process, paths=paths, sync=WeightSync(SyncProtocol.VLLM_NATIVE, backend=backend) if backend else None
     )
-
-
-def _spell(key: str) -> str:
-    return "--" + key.replace("_", "-")
 
 
 SOURCES = (VLLM,)

@@ -25,7 +25,6 @@ from .base import (
 from .interpreters import FIND_PYTHON
 
 DASHBOARD_PORT = 8265
-_DASHBOARD_FLAG = "--dashboard-port"
 _URL = re.compile(r"https?://(?:[^/@]*@)?(\[[^\]]*\]|[^/:]*)(?::(\d{1,5}))?")
 _CLUSTER_VARIABLES = "the job gets its variables from the Ray cluster, which this script does not start"
 
@@ -60,7 +59,11 @@ def _start(launch: Launch) -> Launch:
         if dashboard is not False:
             host = known(flags.text("dashboard-host")) or "127.0.0.1"
             ports.append(
-                replace(port(_DASHBOARD_FLAG, DASHBOARD_PORT, IfBusy.FAILS if dashboard else IfBusy.MOVES), host=host)
+                replace(
+                    port("--dashboard-port", DASHBOARD_PORT, IfBusy.FAILS if dashboard else IfBusy.MOVES),
+                    host=host,
+                    is_dashboard=True,
+                )
             )
     ports.append(port("--dashboard-agent-listen-port", 52365, IfBusy.MOVES))
     launch = replace(launch, ports=tuple(each for each in ports if each.number.value != 0))
@@ -136,7 +139,7 @@ def _in_runtime_environment(launch: Launch, flags: Flags, head: Launch | None, c
 
 def _dashboard_call(launch: Launch, address: Value[str] | None, head: Launch | None) -> tuple[Endpoint, ...]:
     """Given no HTTP address, Ray asks the running cluster for its dashboard's."""
-    listening = [port.number.value for port in head.ports if port.move.startswith(_DASHBOARD_FLAG)] if head else []
+    listening = [port.number.value for port in head.ports if port.is_dashboard] if head else []
     if address is None:
         url = f"http://127.0.0.1:{listening[0] if listening and listening[0] else DASHBOARD_PORT}"
         return (
@@ -157,9 +160,7 @@ def _dashboard_call(launch: Launch, address: Value[str] | None, head: Launch | N
 
 def _needing_dashboard(head: Launch) -> Launch:
     """Ray starts without its dashboard where that port is busy, but then takes no jobs."""
-    ports = (
-        replace(port, if_busy=IfBusy.FAILS) if port.move.startswith(_DASHBOARD_FLAG) else port for port in head.ports
-    )
+    ports = (replace(port, if_busy=IfBusy.FAILS) if port.is_dashboard else port for port in head.ports)
     return replace(head, ports=tuple(ports))
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from packaging.version import Version
@@ -148,7 +149,8 @@ def total(*terms: Value[int] | None) -> Value[int] | None:
         return unknown
     first = min(present, key=lambda term: term.origin.default).origin
     setting = " + ".join(term.origin.setting for term in present)
-    return Value(sum(term.value or 0 for term in present), Origin(setting, first.file, first.line, first.default))
+    parts = tuple((term.origin, term.value or 0) for term in present)
+    return Value(sum(term.value or 0 for term in present), replace(first, setting=setting, parts=parts))
 
 
 def implied(launch: Launch, setting: str, value: T) -> Value[T]:

@@ -11,6 +11,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from ...core.errors import InputError
+from ...core.findings import Evidence
 from ...core.textfile import read_text_file
 from ...host.interpreter import Interpreter
 from ..settings import Fit, Release
@@ -130,6 +131,16 @@ class Definitions:
                 self._from_table |= found is not None
             self._groups[name] = found
         return self._groups[name]
+
+    def lines_with(self, file: str, text: str) -> list[Evidence] | None:
+        """Find the lines of one of its files that hold the text. None where the file can't be read."""
+        if self._folder is None:
+            return None
+        try:
+            lines = enumerate(read_text_file(self._folder / file).text.split("\n"), 1)
+        except InputError:
+            return None
+        return [Evidence(line.strip(), str(self._folder / file), number) for number, line in lines if text in line]
 
     def history(self, groups: Sequence[str]) -> History:
         return History(self.release, lambda key: self.table.having(groups, key))

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile, pairwise
 
+from ...core.frameworks import frameworks
 from ..files import CONFIG_SUFFIXES, Files, resolve
 from ..pieces import Text, unknown_text, with_holes
 from ..program import Argument
 from .programs import QUESTIONS
 from .state import State
 
-_MAKE_NO_FILES = re.compile(
-    rf"(?!curl){QUESTIONS.pattern}|cat|head|tail|wc|du|df|rm|sleep|dirname|basename|realpath|vllm|trl"
-)
+_MAKE_NO_FILES = re.compile(rf"(?!curl){QUESTIONS.pattern}|cat|head|tail|wc|du|df|rm|sleep|dirname|basename|realpath")
 _PREPARES = re.compile(
     r"download|prepare|prep_|preprocess|convert|data_process|process_data|(?:make|build|gen\w*|create)_data", re.I
 )
@@ -28,9 +27,10 @@ _CODE_WRITES = re.compile(r"""write|dump|save|['"][wa]\+?['"]""")
 _FILE_IN_CODE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json)\b")
 _INSTALLERS = {"pip", "pip3", "uv", "conda", "mamba", "micromamba"}
 # The packages whose release decides a verdict, as an installer is given them.
-_DECIDING = re.compile(
-    r"(?:.*/)?(trl|verl|openrlhf|vllm|sglang|torch|transformers)(?:\[.*\])?($|[ =<>~@]|-\d|\.git)", re.I
+_DECIDING_NAMES = "|".join(
+    [*(re.escape(one.distribution) for one in frameworks().values() if one.id != "ray"), "torch|transformers"]
 )
+_DECIDING = re.compile(rf"(?:.*/)?({_DECIDING_NAMES})(?:\[.*\])?($|[ =<>~@]|-\d|\.git)", re.I)
 
 
 def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> Files:
@@ -39,7 +39,7 @@ def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> 
     if name in ("rm", "mv"):
         gone = {resolve(word.text, state.cwd) for word in words[1 : -1 if name == "mv" else None] if word.text}
         files = replace(files, removed=files.removed.union(filter(None, gone)))
-    if _MAKE_NO_FILES.fullmatch(name):
+    if _MAKE_NO_FILES.fullmatch(name) or any(name in one.programs for one in frameworks().values()):
         return files
     if _edits_in_place(words) and _may_be_any_config(words):
         files = files.with_configs_edited()

@@ -42,15 +42,9 @@ def bundles_of(job: Job) -> list[float]:
     for process in job.processes:
         if process.placement_groups:
             bundles += [bundle for group in process.placement_groups for bundle in group]
-        elif process.role is not Role.RAY and (
-            process.framework in ("verl", "openrlhf") or not job.recognised or _on_ray(process)
-        ):
+        elif process.role is not Role.RAY and (process.needs_ray or not job.recognised):
             bundles += [1.0] * (known(process.gpus) or 0) * (known(process.nodes) or 1)
     return [bundle for bundle in bundles if bundle > 0]
-
-
-def _on_ray(process: Process) -> bool:
-    return process.engine is not None and known(process.engine.executor) == "ray"
 
 
 def shortfall(bundles: Sequence[float], room: Sequence[float]) -> str | None:
@@ -96,7 +90,7 @@ def _no_room(context: Context, bundles: Sequence[float], nodes: Sequence[RayNode
         severity = Severity.INFO if context.options.mid_job else severity
     elif cpus < len(bundles) and not context.options.mid_job:
         message = f"Ray has {cpus:g} free CPUs for {count(len(bundles), 'bundle')}. "
-        message += "verl and OpenRLHF ask for at least one with each, and would wait for ever."
+        message += "Trainers ask for at least one with each, and would wait for ever."
         severity, fix = (
             Severity.WARN,
             f"Give each node's `ray start` more:\n  --num-cpus={4 * math.ceil(len(bundles) / len(nodes))}",

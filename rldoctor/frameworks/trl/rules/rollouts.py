@@ -20,7 +20,7 @@ def completions_fit(trainer: Subject) -> Faults:
     engine = (server or trainer.process).engine
     if trainer.process.role is not Role.TRAINER or engine is None or is_reshaped(engine):
         return
-    if engine.max_model_len and " + " in engine.max_model_len.origin.setting:
+    if engine.max_model_len and engine.max_model_len.origin.parts:
         return
     completion = trainer.size("max_completion_length")
     length = completion + trainer.size("max_prompt_length", 0)
@@ -82,7 +82,7 @@ def same_model(trainer: Subject) -> Faults:
         )
         evidence = [value.evidence() for value in (server.model, trainer.process.model) if value]
         origin = server.model.origin
-        fix = one_of(assignment(origin, trained.name)) if origin.setting[0] == "-" else f"Serve {trained.name}."
+        fix = one_of(assignment(origin, trained.name)) if origin.is_flag else f"Serve {trained.name}."
         yield trainer.fault(message, fix, evidence=evidence, others=[server])
 
 
