@@ -80,7 +80,7 @@ class Split:
 class Training:
     """What decides a trainer's memory. docs/memory.md gives the arithmetic."""
 
-    sharding: Value[str] | None = None  # a Sharding
+    sharding: Value[Sharding] | Value[str] | None = None
     shard_gpus: Value[int] | None = None
     dtype: Value[str] | None = None  # of the trained weights as they are held
     optimizer: Value[str] | None = None
