@@ -32,17 +32,15 @@ _PIPELINE_CAUSES = ("pp-executor-unsupported", "cuda-assert")
 
 
 def sync_with_throwaway(context: Context) -> Outcome:
+    if context.job.recognised and not any(one.engine or one.sync for one in context.job.processes):
+        return Outcome.skip("the job names no rollout engine; if it has one, describe it with --tp")
     chosen = choose_setup(context)
     if isinstance(chosen, str):
         return Outcome.skip(chosen)
     try:
-        outcome = Trial(context, *chosen).run()
+        return Trial(context, *chosen).run()
     except OSError as error:
         return Outcome.error(one_line(f"could not start a throwaway server: {error}"))
-    if context.job.recognised and not any(one.engine or one.sync for one in context.job.processes):
-        findings = [replace(finding, severity=Severity.WARN) for finding in outcome.findings]
-        return replace(outcome, findings=findings)  # nothing says that this job has a rollout engine
-    return outcome
 
 
 def choose_setup(context: Context) -> tuple[Setup, Gpu | None] | str:

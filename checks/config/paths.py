@@ -3,14 +3,17 @@
 import difflib
 import glob
 import os
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from rldoctor.core.text import listing
 from rldoctor.job.files import resolve
 from rldoctor.job.model import JobPath, PathUse, Process
 from rldoctor.job.reading.base import is_hub_name
 from rldoctor.job.settings import assignment
 from rldoctor.judging.rules import Faults, Rule, Subject, one_of
-from rldoctor.plugin import Level
+from rldoctor.plugin import Finding, Level, Severity
 
 
 def is_judged_here(process: Process) -> bool:
@@ -18,25 +21,60 @@ def is_judged_here(process: Process) -> bool:
     return not (process.remote or process.container)
 
 
+@dataclass(frozen=True)
+class _Missing:
+    named: JobPath
+    process: Process
+    path: str  # the absolute one
+    meant: str  # a name close to it that does exist
+
+
 def paths_exist(subject: Subject) -> Faults:
-    process = subject.process
-    if not is_judged_here(process):
+    """Judges all the job's processes at the first, since a sweep names dozens of paths and deserves one warning."""
+    if subject.earlier:
         return
+    absent: dict[str, dict[str, _Missing]] = defaultdict(dict)
+    for missing in (one for process in subject.processes if is_judged_here(process) for one in _missing(process)):
+        if missing.meant or (subject.context.job.recognised and _is_certain(subject, missing)):
+            yield _fault(subject, missing)
+        elif subject.context.job.recognised:  # of a job that we don't know, only a likely slip is worth a word
+            absent[missing.named.use.cause_if_missing].setdefault(missing.path, missing)
+    for first, *others in (by_path.values() for by_path in absent.values()):
+        yield _one_warning([first, *others]) if others else _fault(subject, first)
+
+
+def _missing(process: Process) -> Iterator[_Missing]:
     for named in dict.fromkeys(path for path in process.paths if path.use is not PathUse.OUTPUT):
         text = named.path.value
         path = resolve(os.path.expanduser(text), process.cwd) if text and "\0" not in text else None
         if text is None or path is None or _exists(path) or process.files.may_create(path):
             continue
-        meant = _near_miss(text, path)
-        if not (meant or subject.context.job.recognised):
-            continue  # of a job that we don't know, only a likely slip is worth a word
-        # A name that the hub may have, or a path that the job's own nodes may, is only a risk.
-        certain = named.use is PathUse.MODEL and subject.context.reaches(Level.QUICK) and not is_hub_name(text)
-        certain = certain and not named.path.origin.default
-        where = "" if certain else " here; the job fails unless it exists where that runs"
-        message = f"The {named.use} path {text} does not exist{where}."
-        fault = subject.fault(message, _fix(named, path, meant), about=named.path, certain=certain)
-        yield replace(fault, cause=named.use.cause_if_missing)
+        yield _Missing(named, process, path, _near_miss(text, path))
+
+
+def _is_certain(subject: Subject, missing: _Missing) -> bool:
+    """A name that the hub may have, or a path that the job's own nodes or an earlier step may, is only a risk."""
+    path = missing.named.path
+    is_local_model = missing.named.use is PathUse.MODEL and not is_hub_name(str(path.value)) and not path.origin.default
+    return is_local_model and subject.context.reaches(Level.QUICK)
+
+
+def _fault(subject: Subject, missing: _Missing) -> Finding:
+    named, certain = missing.named, _is_certain(subject, missing)
+    where = "" if certain else " here; the job fails unless it exists where that runs"
+    message = f"The {named.use} path {named.path.value} does not exist{where}."
+    fix = _fix(named, missing.path, missing.meant)
+    fault = Subject(subject.context, missing.process, RULES[0]).fault(message, fix, about=named.path, certain=certain)
+    return replace(fault, cause=named.use.cause_if_missing)
+
+
+def _one_warning(absent: Sequence[_Missing]) -> Finding:
+    uses = listing(dict.fromkeys(one.named.use for one in absent))
+    message = f"{len(absent)} {uses} paths do not exist here; the job fails unless they exist where it runs."
+    settings = listing(list(dict.fromkeys(one.named.path.origin.setting for one in absent))[:4])
+    fix = f"Correct {settings}, or put the files under {os.path.commonpath([one.path for one in absent])}."
+    evidence = [one.named.path.evidence() for one in absent]
+    return Finding(absent[0].named.use.cause_if_missing, Severity.WARN, message, evidence, fix)
 
 
 def _exists(path: str) -> bool:

@@ -118,9 +118,11 @@ _CONVERTERS: dict[str, Converter] = {
     "mid_job": _switch,
     "ignore": _several(_text),
     "cause_folders": _several(_text, commas=False),
+    "verbose": _switch,
     "format": _one_of(*FORMATS),
     "output": _text,
     "hang_after": _seconds(0.1),
+    "kill_hung": _switch,
 }
 _PLURALS = {"port": "ports", "log": "logs"}
 _FLAG_NAMES = {plural: singular for singular, plural in _PLURALS.items()}

@@ -9,39 +9,56 @@ from dataclasses import replace
 from ..core.deadline import Deadline
 from ..core.errors import InputError
 from ..core.findings import Evidence, Finding, Severity, Status
-from ..core.options import Options
+from ..core.options import Level, Options
 from ..core.results import CheckReport, CheckResult
-from ..core.text import duration, one_line
+from ..core.text import duration, one_line, size
 from ..job.table import process_rows
 from ..plugin import Context, Outcome
+from .address_space import tight_limit
 from .option_sources import suggestion
 from .registry import Registration, select_checks
 from .session import session
 
 # Called with a check's id and what it is doing, or None once it has ended.
 Progress = Callable[[str, str | None], None]
+# Called with each check's result as soon as it is known.
+OnResult = Callable[[CheckResult], None]
 
 
-def run_checks(options: Options, progress: Progress | None = None) -> CheckReport:
+def run_checks(options: Options, progress: Progress | None = None, on_result: OnResult | None = None) -> CheckReport:
     """Check this machine. Raises InputError."""
     with session(options) as context:
-        return run_in(context, progress)
+        return run_in(context, progress, on_result)
 
 
-def run_in(context: Context, progress: Progress | None = None) -> CheckReport:
+def run_in(context: Context, progress: Progress | None = None, on_result: OnResult | None = None) -> CheckReport:
     started = time.monotonic()
     options = context.options
     _require_known_causes(options)
-    results = _Run(context, select_checks(options.only, options.skip), progress).results()
+    results = _Run(context, select_checks(options.only, options.skip), progress, on_result).results()
+    return replace(whole_report(context), checks=results, duration_s=time.monotonic() - started)
+
+
+def whole_report(context: Context) -> CheckReport:
+    """What a report says besides the checks' results."""
+    options = context.options
+    has_job = bool(options.command or options.script)
     return CheckReport(
-        results,
-        level=options.level,
+        [],
+        level=_reachable(context)[0],
         host=socket.gethostname(),
         python=context.job.python,
-        duration_s=time.monotonic() - started,
         strict=options.strict,
-        job=process_rows(context.job) if options.command or options.script else (),
+        job=process_rows(context.job) if has_job else (),
+        understood=context.job.recognised or not has_job,
     )
+
+
+def _reachable(context: Context) -> tuple[Level, str]:
+    """The level that can be tested here, and why, if that is less than was asked for."""
+    if context.reaches(Level.FULL) and (limit := tight_limit()):
+        return Level.QUICK, f"torch can't be loaded under this shell's `ulimit -v` of {size(limit)}; try a compute node"
+    return context.options.level, ""
 
 
 def _require_known_causes(options: Options) -> None:
@@ -55,13 +72,19 @@ def _require_known_causes(options: Options) -> None:
 
 
 class _Run:
-    def __init__(self, context: Context, checks: Sequence[Registration], progress: Progress | None) -> None:
+    def __init__(
+        self, context: Context, checks: Sequence[Registration], progress: Progress | None, on_result: OnResult | None
+    ) -> None:
         self._hard_deadline = context.deadline
         # Checks are told of an earlier deadline, so that they have time to say what they were waiting for.
         remaining = context.deadline.remaining
-        self._context = replace(context, deadline=Deadline.after(remaining - min(3.0, remaining * 0.15)))
+        deadline = Deadline.after(remaining - min(3.0, remaining * 0.15))
+        self._asked_level = context.options.level
+        level, self._why_lower = _reachable(context)
+        self._context = replace(context, options=replace(context.options, level=level), deadline=deadline)
         self._checks = checks
         self._progress = progress or (lambda check_id, text: None)
+        self._on_result = on_result or (lambda result: None)
         self._ended = {check.id: threading.Event() for check in checks}
         self._results: dict[str, CheckResult] = {}
         self._doing: dict[str, str] = {}
@@ -96,7 +119,8 @@ class _Run:
         try:
             check = registration.load() if self._context.reaches(registration.level) else None
             if not check:
-                outcome = Outcome.skip(f"runs at --level {registration.level}")
+                was_asked = self._asked_level.includes(registration.level)
+                outcome = Outcome.skip(self._why_lower if was_asked else f"runs at --level {registration.level}")
             elif failed := self._failed_prerequisite(check_id, check.needs, check.after):
                 outcome = Outcome.skip(f"needs {failed}, which failed; mend that, or --skip {failed}")
             else:
@@ -118,6 +142,7 @@ class _Run:
             outcome.data,
             outcome.details,
         )
+        self._on_result(self._results[check_id])
         self._progress(check_id, None)
         self._ended[check_id].set()
 

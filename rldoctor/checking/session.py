@@ -19,6 +19,7 @@ from ..job.manual import unread_job, with_flags
 from ..job.model import Job
 from ..job.values import inherited
 from ..plugin import Context
+from .address_space import make_threads_small, tight_limit
 
 # These describe the machine and shell that rldoctor runs in, which `static` must not judge by.
 _MACHINE_STATE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "MASTER_ADDR", "MASTER_PORT")
@@ -29,6 +30,8 @@ _WRAP_UP_MOST_S = 2.0
 
 @contextmanager
 def session(options: Options) -> Iterator[Context]:
+    if tight_limit():
+        make_threads_small()
     limit = options.time_limit
     deadline = Deadline.after(limit - min(_WRAP_UP_MOST_S, limit * _WRAP_UP_SHARE))
     options = replace(options, mid_job=options.mid_job or in_task_prolog(os.environ))

@@ -1,7 +1,11 @@
 """What `check`, `fix` and `run` share: their options, and running and reporting the checks."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
+from types import ModuleType
 from typing import Any, TextIO, TypeVar
 
 import click
@@ -18,6 +22,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The job's own flags follow its first word, even without `--`.
 COMMAND_SETTINGS = {"allow_interspersed_args": False}
+# An option, and the check whose answer its user waits for, even if that is a skip.
+_ASKS_FOR = {
+    "server": "server",
+    "broadcast": "broadcast",
+    "logs": "oom",
+    "gpu_memory": "memory",
+    "rehearse": "rehearsal",
+    "baseline": "changes",
+}
 
 
 def complete_check_ids(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -58,6 +71,7 @@ _OPTIONS = (
     click.option("--ignore", metavar="CAUSE", multiple=True, help="Silence a cause; repeatable or comma-separated."),
     click.option("--strict", is_flag=True, default=None, help="Warnings and errors fail."),
     click.option("--timeout", metavar="SECONDS", help="Deadline for all checks. Default: 60, or 600 at full."),
+    click.option("--verbose", is_flag=True, default=None, help="Fold nothing: list each skipped check and why."),
     click.option("--format", type=click.Choice(FORMATS), help="The report's format. Default: text."),
     click.option("--output", type=_PATH, metavar="FILE", help="Write the report to this file, atomically."),
     click.option("--config", type=_PATH, metavar="FILE", help="Settings file. Default: rldoctor.toml, if it is here."),
@@ -75,18 +89,30 @@ def run_with_progress(settings: Mapping[str, Any]) -> CheckReport:
     options = options_from(settings)
     if "output" in settings:
         require_writable(settings["output"])
-    with terminal.live_progress() as progress:
-        return run_options(options, progress)
+    # Whatever a plug-in prints goes to standard error.
+    with contextlib.redirect_stdout(sys.stderr):
+        if not terminal.is_terminal(sys.stderr):
+            return run_options(options)
+        from .live import LiveChecks
+
+        with LiveChecks() as live:
+            return run_options(options, live.progress, live.add_result)
 
 
 def deliver(report: CheckReport, settings: Mapping[str, Any], stream: TextIO | None) -> None:
     """With --output, the chosen format goes to the file and people still get the text."""
     chosen, output = settings.get("format", "text"), settings.get("output")
+    asked_for = [*settings.get("only", ()), *(check for option, check in _ASKS_FOR.items() if settings.get(option))]
+    text = partial(check_text.render, report, verbose=settings.get("verbose", False), asked_for=asked_for)
     if chosen == "text" or output:
-        terminal.show(check_text.render(report, terminal.wants_colour(stream), terminal.width()), stream)
+        terminal.show(text(terminal.wants_colour(stream), terminal.width(stream)), stream)
     if chosen != "text" or output:
-        text = import_module(f"..report.check_{chosen}", __package__).render(report)
+        whole = text(verbose=True) if chosen == "text" else _module_of(chosen).render(report)
         if output:
-            write_report(output, text + "\n")
+            write_report(output, whole + "\n")
         else:
-            terminal.show(text, stream)
+            terminal.show(whole, stream)
+
+
+def _module_of(form: str) -> ModuleType:
+    return import_module(f"..report.check_{form}", __package__)

@@ -1,15 +1,13 @@
-"""Printing: colour, width, live progress, and a reader that has gone away."""
+"""Printing: colour, width, and a reader that has gone away."""
 
-import contextlib
 import os
-import shutil
 import sys
-import threading
-from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from ..core.errors import InputError
-from ..core.text import one_line
+from ..report.markup import width
+
+__all__ = ["is_terminal", "show", "wants_colour", "width"]
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -18,10 +16,6 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 def wants_colour(stream: TextIO | None) -> bool:
     return not os.environ.get("NO_COLOR") and is_terminal(stream)
-
-
-def width() -> int:
-    return max(60, min(120, shutil.get_terminal_size((100, 24)).columns))
 
 
 def show(text: str, stream: TextIO | None) -> None:
@@ -34,28 +28,3 @@ def show(text: str, stream: TextIO | None) -> None:
     except OSError as error:
         if stream is sys.stdout:
             raise InputError(f"the report could not be written: {error.strerror}") from None
-
-
-@contextlib.contextmanager
-def live_progress() -> Iterator[Callable[[str, str | None], None] | None]:
-    """A spinner for each running check, on a terminal. Meanwhile, whatever a plug-in prints goes to standard error."""
-    with contextlib.redirect_stdout(sys.stderr):
-        if not is_terminal(sys.stderr):
-            yield None
-            return
-        from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-
-        columns = (SpinnerColumn("line"), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-        tasks: dict[str, TaskID] = {}
-        lock = threading.Lock()
-        with Progress(*columns, console=Console(stderr=True), transient=True) as display:
-
-            def update(check_id: str, doing: str | None) -> None:
-                with lock:
-                    if check_id not in tasks:
-                        tasks[check_id] = display.add_task("", visible=False)
-                    description = f"{check_id:12} {one_line(doing or '', 80)}"
-                    display.update(tasks[check_id], description=description, visible=doing is not None)
-
-            yield update

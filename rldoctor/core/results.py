@@ -29,7 +29,7 @@ class ProcessRow:
     layout: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CheckReport:
     checks: Sequence[CheckResult]
     level: str = "full"
@@ -40,6 +40,8 @@ class CheckReport:
     job: Sequence[ProcessRow] = ()
     # Across a cluster, `checks` is the merged view and this holds each node's own report.
     nodes: Sequence["CheckReport"] = ()
+    # False where a job was given, and nothing in it was recognised.
+    understood: bool = True
 
     @property
     def status(self) -> Status:
@@ -54,6 +56,13 @@ class CheckReport:
         if self.status is Status.FAIL or (self.strict and self.status in (Status.ERROR, Status.WARN)):
             return 1
         return 3 if self.status is Status.ERROR else 0
+
+    def __repr__(self) -> str:
+        """The report as the command prints it."""
+        from ..report.check_text import render
+        from ..report.markup import width
+
+        return render(self, width=width())
 
     def __getitem__(self, check_id: str) -> CheckResult:
         return {check.id: check for check in self.checks}[check_id]

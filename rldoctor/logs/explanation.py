@@ -46,7 +46,7 @@ class Moment:
     cause: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Explanation:
     root_cause: Diagnosis | None = None
     symptoms: Sequence[Diagnosis] = ()
@@ -66,3 +66,10 @@ class Explanation:
     @property
     def exit_code(self) -> int:
         return 1 if self.root_cause else 0
+
+    def __repr__(self) -> str:
+        """The explanation as the command prints it."""
+        from ..report.explanation_text import render
+        from ..report.markup import width
+
+        return render(self, width=width())

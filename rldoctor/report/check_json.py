@@ -13,6 +13,7 @@ from ..core.results import CheckReport, CheckResult, ProcessRow
 from ..core.text import plain, safe
 
 SCHEMA = 1
+_REPORT_KEYS = ("level", "host", "python", "duration_s", "strict", "understood")
 _CHECK_KEYS = ("id", "status", "summary", "duration_s", "findings", "details")
 
 
@@ -32,6 +33,7 @@ def to_document(report: CheckReport) -> dict[str, Any]:
         "python": report.python,
         "duration_s": round(report.duration_s, 3),
         "job": [asdict(row) for row in report.job],
+        "understood": report.understood,
         "checks": [_check(check) for check in report.checks],
     }
     nodes = {"nodes": [to_document(node) for node in report.nodes]} if report.nodes else {}
@@ -77,7 +79,7 @@ def from_document(document: Mapping[str, Any]) -> CheckReport:
         [_read_check(check) for check in document["checks"]],
         job=tuple(ProcessRow(**row) for row in document.get("job", ())),
         nodes=tuple(map(from_document, document.get("nodes", ()))),
-        **{key: document[key] for key in ("level", "host", "python", "duration_s", "strict") if key in document},
+        **{key: document[key] for key in _REPORT_KEYS if key in document},
     )
 
 

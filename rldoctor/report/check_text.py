@@ -1,7 +1,9 @@
-"""The report of `check` for a terminal: a line a check, then each problem with its fix."""
+"""The report of `check` for a terminal: a line a check, then each problem with its fix, in one screen where it can."""
 
-from collections.abc import Sequence
-from dataclasses import astuple
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+from itertools import groupby
 
 from ..core.findings import Finding, Severity, Status
 from ..core.results import CheckReport, CheckResult, ProcessRow
@@ -17,26 +19,49 @@ _STYLES = {
     "info": "cyan",
 }
 _JOB_HEADINGS = ("process", "at", "GPUs", "ports", "layout")
-_MOST_EVIDENCE = 6
 _MOST_PROCESSES = 8
+_MOST_ALIKE = 3
+_SCREEN_ROWS = 23  # and one for the prompt
 
 
-def render(report: CheckReport, colour: bool = False, width: int = 100) -> str:
-    id_width = max((len(check.id) for check in report.checks), default=0)
-    lines = [line for check in report.checks for line in _check_lines(check, id_width, colour, width)]
-    problems = [
-        _finding(check, finding, colour, width)
-        for severity in (Severity.FAIL, Severity.WARN)
-        for check in report.checks
-        for finding in check.findings
-        if finding.severity is severity
-    ]
-    closing = paint(wrap(verdict(report), width), _STYLES[report.status] if report.exit_code else "bold", colour)
-    return "\n\n".join(filter(None, [_job_table(report.job, colour), "\n".join(lines), *problems, closing]))
+@dataclass(frozen=True)
+class _View:
+    """How a report is drawn, and how much of it."""
+
+    colour: bool
+    width: int
+    verbose: bool = False
+    asked_for: Collection[str] = ()
+    folds_passes: bool = False
+    folds_warnings: bool = False
+    # Without the job's table, the charts and most of the evidence.
+    bare: bool = False
+
+    def dim(self, text: str) -> str:
+        return paint(text, "dim", self.colour)
+
+
+def render(
+    report: CheckReport, colour: bool = False, width: int = 80, verbose: bool = False, asked_for: Collection[str] = ()
+) -> str:
+    """The fullest form that fits a screen. `verbose` folds nothing, and the checks `asked_for` are never folded."""
+    full = _View(colour, width, verbose, asked_for)
+    if verbose or not any(finding.severity is not Severity.INFO for finding in report.findings):
+        return _draw(report, full)
+    brief = replace(full, folds_passes=True, folds_warnings=report.status is Status.FAIL)
+    for view in (full, replace(full, folds_passes=True), brief, replace(brief, bare=True)):
+        if _rows(_draw(report, replace(view, colour=False)), width) <= _SCREEN_ROWS:
+            return _draw(report, view)
+    return _draw(report, brief)
+
+
+def render_failures(checks: Sequence[CheckResult], colour: bool, width: int) -> str:
+    """Only what failed, for showing while other checks still run."""
+    return "\n\n".join(_problems(checks, Severity.FAIL, _View(colour, width)))
 
 
 def verdict(report: CheckReport) -> str:
-    """The closing line of every format that people read."""
+    """The closing words of every format that people read."""
     words = {"fail": "failed", "error": "could not finish", "warn": "warned", "pass": "passed", "skip": "skipped"}
     statuses = [check.status for check in report.checks]
     tally = ", ".join(f"{statuses.count(status)} {words[status]}" for status in Status if status in statuses)
@@ -44,10 +69,13 @@ def verdict(report: CheckReport) -> str:
         opening = "The job will not run as it is"
     elif report.exit_code == 1:
         opening = "Failed under --strict"
+    elif report.status is Status.SKIP:
+        opening = "Nothing was tested"
     else:
-        opening = "Nothing was tested" if report.status is Status.SKIP else "Nothing failed"
+        opening = "Nothing failed" if report.understood else "No check failed"
     place = count(len(report.nodes), "node") if report.nodes else one_line(report.host)
-    return f"{opening}: {tally} ({report.level}, on {place}, {duration(report.duration_s)})."
+    caveat = "" if report.understood else "\nThe job was not understood, so its settings were not checked."
+    return f"{opening}: {tally} ({report.level}, on {place}, {duration(report.duration_s)}).{caveat}"
 
 
 def job_cells(rows: Sequence[ProcessRow]) -> list[list[str]]:
@@ -57,45 +85,99 @@ def job_cells(rows: Sequence[ProcessRow]) -> list[list[str]]:
     return [[one_line(cell, 70) for cell in row] for row in zip(*columns, strict=True)]
 
 
-def _job_table(rows: Sequence[ProcessRow], colour: bool) -> str:
+def _rows(text: str, width: int) -> int:
+    return sum(math.ceil(len(line) / width) or 1 for line in text.split("\n"))
+
+
+def _draw(report: CheckReport, view: _View) -> str:
+    table = "" if view.bare else _job_table(report.job, view)
+    warnings = _problems(report.checks, Severity.WARN, view)
+    style = _STYLES[report.status] if report.exit_code else "bold" if report.understood else _STYLES["warn"]
+    parts = [
+        table,
+        "\n".join(_overview(report.checks, view)),
+        ("\n" if view.folds_warnings else "\n\n").join(warnings),
+        # Failures come last, so that they are what stays on the screen.
+        *_problems(report.checks, Severity.FAIL, view),
+        paint(wrap(verdict(report), view.width), style, view.colour),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _job_table(rows: Sequence[ProcessRow], view: _View) -> str:
     if not rows:
         return ""
     cells = job_cells(rows[:_MOST_PROCESSES])
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    while not view.verbose and sum(widths) + 2 * (len(widths) - 1) > view.width:
+        widths[widths.index(max(widths))] -= 1
+    heading, *lines = (
+        "  ".join(one_line(cell, room).ljust(room) for cell, room in zip(row, widths, strict=True)).rstrip()
+        for row in cells
+    )
     if rows[_MOST_PROCESSES:]:
         lines.append(f"and {len(rows) - _MOST_PROCESSES} more")
-    return "\n".join([paint(heading, "dim", colour), *lines])
+    return "\n".join([view.dim(heading), *lines])
 
 
-def _check_lines(check: CheckResult, id_width: int, colour: bool, width: int) -> list[str]:
+def _overview(checks: Sequence[CheckResult], view: _View) -> Iterator[str]:
+    """A line for each check, but one for all those that are folded."""
+    folded = {status: _folded(checks, status, view) for status in (Status.PASS, Status.SKIP)}
+    listed = [check for check in checks if check.id not in folded.get(check.status, ())]
+    id_width = max((len(check.id) for check in listed), default=0)
+    for check in listed:
+        yield from _check_lines(check, id_width, view)
+    for status, ids in folded.items():
+        if ids:
+            hint = " (--verbose says why)" if status is Status.SKIP else ""
+            names = wrap(safe(", ".join(ids)) + hint, view.width, 6).lstrip()
+            yield f"{paint(status.ljust(5), _STYLES[status], view.colour)} {view.dim(names)}"
+
+
+def _folded(checks: Sequence[CheckResult], status: Status, view: _View) -> list[str]:
+    ids = [check.id for check in checks if check.status is status and check.id not in view.asked_for]
+    folds = view.folds_passes or (status is Status.SKIP and len(ids) > 1 and not view.verbose)
+    return ids if folds else []
+
+
+def _check_lines(check: CheckResult, id_width: int, view: _View) -> Iterator[str]:
     indent = " " * (id_width + 8)
-    summary = wrap(one_line(check.summary, 600), width, indent).lstrip()
-    status = paint(check.status.ljust(5), _STYLES[check.status], colour)
-    lines = [
-        f"{status} {safe(check.id).ljust(id_width)}  {paint(summary, 'dim', colour and check.status is Status.SKIP)}"
-    ]
-    lines += [f"    {safe(line)}".rstrip() for line in check.details]
+    summary = wrap(one_line(check.summary, 600), view.width, indent).lstrip()
+    status = paint(check.status.ljust(5), _STYLES[check.status], view.colour)
+    yield f"{status} {safe(check.id).ljust(id_width)}  {view.dim(summary) if check.status is Status.SKIP else summary}"
+    if view.bare and check.id not in view.asked_for:
+        return
+    yield from (f"    {safe(line)}".rstrip() for line in check.details)
     for finding in check.findings:
         if finding.severity is Severity.INFO:
-            lines.append(
-                paint(wrap(one_line(f"info [{finding.cause}] {finding.message}", 600), width, indent), "dim", colour)
-            )
-    return lines
+            yield view.dim(wrap(one_line(f"info [{finding.cause}] {finding.message}", 600), view.width, indent))
 
 
-def _finding(check: CheckResult, finding: Finding, colour: bool, width: int) -> str:
-    title = paint(safe(f"{finding.severity.upper()} {finding.cause}"), _STYLES[finding.severity], colour)
-    lines = [f"{title} {paint(safe(f'({check.id})'), 'dim', colour)}", wrap(safe(finding.message), width, 2)]
-    for evidence in finding.evidence[:_MOST_EVIDENCE]:
-        lines.append(paint(f"    | {one_line(located(evidence), 400)}", "dim", colour))
-    if more := finding.evidence[_MOST_EVIDENCE:]:
-        lines.append(paint(f"    | and {len(more)} more in --format json", "dim", colour))
-    if finding.fix:
-        lines.append(_fix(safe(finding.fix), colour, width))
-    return "\n".join(lines)
+def _problems(checks: Sequence[CheckResult], severity: Severity, view: _View) -> Iterator[str]:
+    """Each finding of that severity, but only the first few of a long run with one cause."""
+    for check in checks:
+        findings = (finding for finding in check.findings if finding.severity is severity)
+        for cause, run in groupby(findings, key=lambda finding: finding.cause):
+            alike = list(run)
+            title = paint(safe(f"{severity.upper()} {cause}"), _STYLES[severity], view.colour)
+            title += view.dim(safe(f" ({check.id})"))
+            if severity is Severity.WARN and view.folds_warnings:
+                yield title + view.dim(f": {count(len(alike), 'warning')}, which --verbose shows")
+                continue
+            shown = alike if view.verbose or len(alike) <= _MOST_ALIKE + 1 else alike[:_MOST_ALIKE]
+            yield from ("\n".join([title, *_finding_lines(finding, view)]) for finding in shown)
+            if len(shown) < len(alike):
+                yield title + view.dim(f": {len(alike) - len(shown)} more, which --verbose shows")
 
 
-def _fix(fix: str, colour: bool, width: int) -> str:
-    lines = wrap(f"Fix:\n{fix}" if fix.startswith(" ") else f"Fix: {fix}", width, 2).splitlines()
-    return "\n".join(paint(line, "bold cyan", colour and line.startswith("   ")) for line in lines)
+def _finding_lines(finding: Finding, view: _View) -> Iterator[str]:
+    yield wrap(safe(finding.message), view.width, 2)
+    most = len(finding.evidence) if view.verbose else 2 if view.bare else 6
+    shown = finding.evidence if len(finding.evidence) <= most + 1 else finding.evidence[:most]
+    for evidence in shown:
+        yield view.dim(f"    | {one_line(located(evidence), 2 * view.width - 6 if view.bare else 400)}")
+    if len(shown) < len(finding.evidence):
+        yield view.dim(f"    | and {len(finding.evidence) - len(shown)} more, which --verbose shows")
+    if fix := safe(finding.fix):
+        lines = wrap(f"Fix:\n{fix}" if fix.startswith(" ") else f"Fix: {fix}", view.width, 2).splitlines()
+        yield from (paint(line, "bold cyan", view.colour and line.startswith("   ")) for line in lines)

@@ -1,7 +1,12 @@
 """Small tools that the formats share."""
 
+import contextlib
+import os
 import re
+import shutil
+import sys
 import textwrap
+from typing import TextIO
 
 from ..core.findings import Evidence
 
@@ -15,6 +20,14 @@ _STYLES = {
     "magenta": "35",
     "cyan": "36",
 }
+
+
+def width(stream: TextIO | None = None) -> int:
+    """Of the terminal that this stream, by default standard output, leads to. COLUMNS overrides it."""
+    columns = 0
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        columns = os.get_terminal_size((stream or sys.stdout).fileno()).columns
+    return max(60, min(120, shutil.get_terminal_size((columns or 80, 24)).columns))
 
 
 def paint(text: str, style: str, colour: bool) -> str:

@@ -39,7 +39,7 @@ def _strings(words: tuple[str, ...]) -> str:
 
 def manifest(hook: Hook) -> str:
     # /dev/termination-log is a mounted file, which `--output` could not replace; it holds 4 KiB.
-    verdict = "sed -n '/^FAIL /,${p;d;};$p' | head -c 4000"
+    verdict = "sed -En '/^(FAIL|Failed|No)/,$p' | head -c 4000"
     message = f"printf '%s\\n' \"$rldoctor_report\" | {verdict} >/dev/termination-log || true\n"
     script = indent(gate('rldoctor check "$@"', message), " " * 14)
     arguments = ("--skip", "server", *hook.options, *(("--", *hook.command) if hook.command else ()))

@@ -1,14 +1,12 @@
 """The steps of a run across nodes, once a fleet has reached them."""
 
-import socket
 from collections.abc import Collection
 from dataclasses import replace
 
-from ...checking.runner import Progress, run_in
+from ...checking.runner import Progress, run_in, whole_report
 from ...core.deadline import Deadline
 from ...core.findings import Evidence, Finding, Severity, Status
 from ...core.results import CheckReport, CheckResult
-from ...job.table import process_rows
 from ...plugin import Context, Level
 from ..node.briefing import COORDINATOR_CHECKS
 from ..node.facts import Facts
@@ -93,16 +91,3 @@ class Survey:
             "Have the node looked at. If it is only slow to start, raise --timeout.",
         )
         self.ledger.charge([name], CLUSTER, "no answer", finding)
-
-
-def whole_report(context: Context) -> CheckReport:
-    """The frame of the merged report."""
-    options = context.options
-    return CheckReport(
-        [],
-        level=options.level,
-        host=socket.gethostname(),
-        python=context.job.python,
-        strict=options.strict,
-        job=process_rows(context.job) if options.command or options.script else (),
-    )

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ....checking.runner import Progress
+from ....checking.runner import Progress, whole_report
 from ....core.errors import InputError
 from ....core.findings import Evidence, Finding, Severity, Status
 from ....core.results import CheckReport, CheckResult
@@ -20,7 +20,7 @@ from ....plugin import Context
 from ...node.agent import Agent
 from ...node.briefing import options_for_node, place_variables
 from ...results.ledger import CLUSTER, Ledger
-from ...survey.steps import CHECKS_SHARE, Survey, whole_report
+from ...survey.steps import CHECKS_SHARE, Survey
 from .. import slurm
 from .first_node import UNNAMED, EnvFleet
 from .handshake import Run, Unmet

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
 
-from ....checking.runner import Progress
+from ....checking.runner import Progress, whole_report
 from ....children.probe import Probe
 from ....core.deadline import Deadline
 from ....core.errors import InputError
@@ -26,7 +26,7 @@ from ...node.facts import main_process
 from ...results.ledger import CLUSTER, Ledger
 from ...results.merge import label
 from ...survey.fleet import Fleet, Loss, distinct_names
-from ...survey.steps import Survey, whole_report
+from ...survey.steps import Survey
 from . import findings as ray_findings
 from .bundle import build_bundle
 from .findings import GPU_CHECKS, RayNode
