@@ -30,6 +30,7 @@ def check(
     ports: int | Sequence[int] | None = None,
     server: str | None = None,
     broadcast: bool = False,
+    rehearse: bool = False,
     wait: float | None = None,
     model: PathName | None = None,
     gpus: int | None = None,

@@ -104,6 +104,7 @@ _CONVERTERS: dict[str, Converter] = {
     "ports": _several(_whole(1, 65535)),
     "server": _url,
     "broadcast": _switch,
+    "rehearse": _switch,
     "wait": _seconds(0),
     "model": _text,
     "gpus": _whole(0, 1 << 20),
@@ -124,6 +125,7 @@ _CONVERTERS: dict[str, Converter] = {
     "hang_after": _seconds(0.1),
     "kill_hung": _switch,
 }
+_COMMAND_LINE_ONLY = {"broadcast": "changes a live server", "rehearse": "runs the job's own code"}
 _PLURALS = {"port": "ports", "log": "logs"}
 _FLAG_NAMES = {plural: singular for singular, plural in _PLURALS.items()}
 
@@ -155,8 +157,8 @@ def load_settings(path: str | None = None) -> dict[str, Any]:
     settings = {}
     for key, value in table.items():
         name = _PLURALS.get(key, key.replace("-", "_"))
-        if name == "broadcast":
-            raise InputError(f"{source}: broadcast changes a live server, so it is taken from the command line only")
+        if name in _COMMAND_LINE_ONLY:
+            raise InputError(f"{source}: {name} {_COMMAND_LINE_ONLY[name]}, so it is taken from the command line only")
         if name not in _CONVERTERS:
             raise InputError(f"{source}: unknown key {key!r}{suggestion(name, list(_CONVERTERS))}")
         settings[name] = _anchored(name, _converted(name, value, f"{source}: {key}"), os.path.dirname(source))
@@ -201,6 +203,9 @@ def options_from(settings: Mapping[str, Any]) -> Options:
         raise InputError("give the job as --script or as a command, not both; for arguments: -- bash job.sh ARGS")
     if options.broadcast and not (options.server or options.script or options.command):
         raise InputError("--broadcast needs a server to send to: add --server URL")
-    if options.broadcast and options.level is not Level.FULL:
-        raise InputError(f"--broadcast runs at --level full, not {options.level}")
+    if options.rehearse and not (options.script or options.command):
+        raise InputError("--rehearse needs a job to run: add --script FILE, or -- COMMAND")
+    for name in _COMMAND_LINE_ONLY:
+        if getattr(options, name) and options.level is not Level.FULL:
+            raise InputError(f"--{name} runs at --level full, not {options.level}")
     return options

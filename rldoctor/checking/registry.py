@@ -17,7 +17,7 @@ _BUILT_IN = {
     "ports": Level.QUICK,
     "proxy": Level.STATIC,
     **dict.fromkeys(("network", "limits", "gpus", "oom", "server"), Level.QUICK),
-    **dict.fromkeys(("collectives", "broadcast"), Level.FULL),
+    **dict.fromkeys(("collectives", "broadcast", "rehearsal"), Level.FULL),
 }
 
 

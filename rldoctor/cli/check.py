@@ -12,7 +12,8 @@ from .checking import COMMAND_SETTINGS, check_options, deliver, run_with_progres
 def command(**given: Any) -> None:
     """Find what will break the job, before it starts.
 
-    The job is given as --script or as a command after `--`; it is read, never run. The default level is full.
+    The job is given as --script or as a command after `--`; it is read, and only --rehearse runs any of its code.
+    The default level is full.
 
     Exit status: 0 nothing failed; 1 something failed; 2 wrong usage; 3 a check could not finish.
     """

@@ -45,6 +45,10 @@ _BROADCAST_HELP = (
     "Send weights to that server instead of a throwaway one. Only for a server that is not training yet: "
     "nothing tells for certain whether a trainer is attached, and one that is would be cut off."
 )
+_REHEARSE_HELP = (
+    "Run the job's own Python code for one tiny step, on a small random model, with no GPU. Its writes go to scratch "
+    "and trackers are off, but its own network calls, such as a reward's, are made."
+)
 _OPTIONS = (
     click.option("--script", type=_PATH, metavar="FILE", help="The job, as a shell or sbatch script."),
     click.option(
@@ -52,6 +56,7 @@ _OPTIONS = (
         type=click.Choice([level.value for level in Level]),
         help="static: settings and versions. quick: also this machine. full: also torch, collectives and a broadcast.",
     ),
+    click.option("--rehearse", is_flag=True, default=None, help=_REHEARSE_HELP),
     click.option("--only", help="Run only these checks; repeatable or comma-separated.", **_IDS),
     click.option("--skip", help="Leave these checks out; likewise.", **_IDS),
     click.option("--python", type=_PATH, help="The job's interpreter. Default: the command's, else python on PATH."),

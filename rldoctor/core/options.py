@@ -43,6 +43,7 @@ class Options:
     mid_job: bool = False
     ignore: tuple[str, ...] = ()  # cause ids
     cause_folders: tuple[str, ...] = ()
+    rehearse: bool = False
 
     @property
     def time_limit(self) -> float:

@@ -19,7 +19,7 @@ from ...plugin import Context
 from .orders import Done, Order
 
 # It judges the job's own settings, which are the same everywhere.
-COORDINATOR_CHECKS = ("config",)
+COORDINATOR_CHECKS = ("config", "rehearsal")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,94 @@
+"""Turn the error that ended a rehearsal into a finding that points at the user's own file and line."""
+
+import linecache
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rldoctor.causes import load_catalogue
+from rldoctor.core.text import one_line
+from rldoctor.job.files import shown
+from rldoctor.logs import explain_text
+from rldoctor.plugin import Context, Evidence, Finding, Severity
+
+from .casting import PLACEHOLDER, Cast
+from .performance import Performance
+
+# What `explain` may find that lies in this machine, or in how the rehearsal is run, and so need not hit the job.
+_NOT_THE_JOBS = frozenset(
+    {
+        *("port-in-use", "proxy-intercept", "server-unreachable", "rendezvous-timeout", "hostname-resolution"),
+        *("network-interface", "nccl-transport", "gpu-not-visible", "gpu-occupied", "gpu-hardware", "driver-mismatch"),
+        *("gpu-arch-unsupported", "cuda-fork", "device-placement", "gpu-oom", "host-oom", "kv-cache-too-small"),
+        *("shm-exhausted", "toolchain-missing", "ray-resources", "ray-cluster", "disk-full", "resource-limit"),
+        *("peer-died", "collective-timeout", "scheduler-kill"),
+    }
+)
+# For an error that `explain` does not know: patterns for it and for the file that raised it.
+_BY_ERROR = ((r"ImportError|ModuleNotFoundError", "package-mismatch"), (r"FileNotFoundError", "path-missing"))
+_BY_FILE = (
+    (r"/(datasets|pyarrow|pandas)/", "dataset-format"),
+    (r"/jinja2/|/tokenization_|/chat_template", "tokenizer-setup"),
+    (r"/peft/|argparse|training_args|_config\.py$", "config-key"),
+)
+_OUTPUT_KEPT = 4000
+
+
+class NotTheJobs(Exception):
+    """Its text says what else may be behind the error."""
+
+
+def judge(context: Context, job: Cast, performance: Performance) -> Finding:
+    """Raises NotTheJobs."""
+    ending = performance.ending
+    error, log = performance.as_the_job_sees(ending["error"]), performance.as_the_job_sees(ending["traceback"])
+    if error.startswith("SystemExit"):
+        # The program has said why, as argparse does.
+        log = performance.result.output[-_OUTPUT_KEPT:] + error.removeprefix("SystemExit: ").lstrip("0123456789")
+        error = log.strip().rpartition("\n")[2] or error
+    root = explain_text(log, "rehearsal", cause_folders=context.options.cause_folders).root_cause
+    known = root if root and root.cause != "unknown" else None
+    cause = known.cause if known else _guess(performance)
+    if cause in _NOT_THE_JOBS:
+        raise NotTheJobs("it needs what this machine lacks")
+    _require_certainty(job, cause, error, ending)
+    fix = known.fix if known else load_catalogue(context.options.cause_folders)[cause].fix
+    message = " ".join(
+        filter(None, (known.message if known else "The job's program raised an error.", ending["during"]))
+    )
+    places = [evidence_at(place) for place in ending["places"][:3]]
+    return Finding(cause, Severity.FAIL, message, [*places[:1], Evidence(one_line(error)), *places[1:]], fix)
+
+
+def evidence_at(place: Mapping[str, Any]) -> Evidence:
+    return Evidence(linecache.getline(place["file"], place["line"]).strip(), shown(place["file"]), place["line"])
+
+
+def _guess(performance: Performance) -> str:
+    ending, stage = performance.ending, performance.events("stage")[-1]
+    by_error = (cause for pattern, cause in _BY_ERROR if re.match(pattern, ending["error"]))
+    by_file = (cause for pattern, cause in _BY_FILE if re.search(pattern, ending["raised_in"]))
+    is_users = any(place["file"] == ending["raised_in"] for place in ending["places"])
+    otherwise = "user-code" if is_users else next(by_file, stage.get("cause") or "user-code")
+    return str(next(by_error, ending["cause"] or otherwise))
+
+
+def _require_certainty(job: Cast, cause: str, error: str, ending: Mapping[str, Any]) -> None:
+    process = job.process
+    if job.doubt:
+        raise NotTheJobs(job.doubt)
+    if PLACEHOLDER in error:
+        raise NotTheJobs("it needs a value that only the running job has")
+    variable = re.fullmatch(r"KeyError: '([A-Z0-9_]+)'", error)
+    if variable and (process.env_uncertain or variable[1] in process.env):
+        raise NotTheJobs(f"it needs {variable[1]}, which may be set when the job runs")
+    if process.remote and cause in ("path-missing", "model-access", "package-mismatch"):
+        raise NotTheJobs("the job runs on other machines, which may have what this one lacks")
+    if cause in ("path-missing", "model-access", "checkpoint-resume") or error.startswith("FileNotFoundError"):
+        words = (
+            [ending["missing"]] if ending["missing"] else re.findall(r"[\w.~-]*/[\w./-]*\w|(?<=')[\w.-]+(?=')", error)
+        )
+        paths = [os.path.join(process.cwd or "", str(word)) for word in words]
+        if process.files.anywhere or any(map(process.files.may_create, paths)):
+            raise NotTheJobs("it needs a file that an earlier step of the script may make")

@@ -1,0 +1,88 @@
+"""A sample of the training rows, as the trainer turns them into tokens."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from rldoctor.probes import rehearsal
+
+_MOST_ROWS = 64
+_OWN_PROMPT_PATH = ("_prepare_inputs", "_generate_and_score_completions", "_generate", "get_train_dataloader")
+_OTHER_SOURCES = ("rollout_func", "environments", "environment_factories")
+
+
+class Prompts:
+    def __init__(self, trainer: Any, engine_settings: Mapping[str, Any]) -> None:
+        self._trainer, self._engine = trainer, engine_settings
+        self.rows = _sample(trainer.train_dataset) if self._reads_rows_as_trl_does() else []
+        self._error: Exception | None = None
+        self._is_shown = False
+
+    def show_first(self, ids: list[int]) -> None:
+        if not self._is_shown:
+            self._is_shown = True
+            rehearsal.show("first prompt", self._trainer.processing_class.decode(ids))
+
+    def judge_lengths(self) -> None:
+        lengths = self._lengths()
+        if not lengths:
+            return
+        usual, longest = int(statistics.median(lengths)), max(lengths)
+        rehearsal.show("prompt tokens", f"{usual:,} as a rule, and at most {longest:,}, in {len(lengths)} rows")
+        new = self._trainer.args.max_completion_length or 0
+        positions = getattr(self._trainer.model.config.get_text_config(), "max_position_embeddings", None)
+        is_colocated = self._engine.get("vllm_mode") == "colocate"
+        limit = is_colocated and (self._engine.get("vllm_max_model_length") or positions)
+        if limit and longest >= limit:
+            _overflow("fail", f"A prompt has {longest:,} tokens, and vLLM refuses one of {limit:,} or more.")
+        elif positions and longest + new > positions and not self._engine:
+            is_fatal = _has_position_table(self._trainer.model, positions) and max(longest, usual + new) > positions
+            message = f"A prompt of {longest:,} tokens and {new:,} more do not fit the model's {positions:,} positions."
+            _overflow("fail" if is_fatal else "warn", message)
+
+    def raise_what_a_row_would(self) -> None:
+        """Only after a step has run, since that shows that the other rows go the same way."""
+        if self._error:
+            rehearsal.fail(self._error, cause="dataset-format", during="One of the later rows cannot be made a prompt.")
+
+    def _reads_rows_as_trl_does(self) -> bool:
+        methods = (getattr(type(self._trainer), name, None) for name in _OWN_PROMPT_PATH)
+        is_stock = all(method.__module__.startswith(("trl.", "transformers.")) for method in methods if method)
+        collator = getattr(self._trainer.data_collator, "__module__", "")
+        has_own_source = any(getattr(self._trainer, name, None) for name in _OTHER_SOURCES)
+        return is_stock and collator.startswith("trl.") and not has_own_source
+
+    def _lengths(self) -> list[int]:
+        tokenize = getattr(self._trainer, "_tokenize_prompts", None)
+        if not tokenize or hasattr(self._trainer.processing_class, "image_processor"):
+            return []
+        lengths = []
+        for row in self.rows:
+            try:
+                lengths.append(len(tokenize([row["prompt"]])[0][0]))
+            except Exception as error:
+                self._error = self._error or error
+        return lengths
+
+
+def _sample(dataset: Any) -> list[Any]:
+    if hasattr(dataset, "__len__"):
+        return [dataset[index] for index in rehearsal.spread(len(dataset), _MOST_ROWS)]
+    # A stream is read again by the step, which only one of datasets can be.
+    return list(itertools.islice(dataset, _MOST_ROWS)) if hasattr(dataset, "take") else []
+
+
+def _has_position_table(model: Any, positions: int) -> bool:
+    """With learned positions a longer text is an error. With rotary ones it is only worse."""
+    tables = (module for module in model.modules() if module is not model.get_input_embeddings())
+    return any(positions <= getattr(table, "num_embeddings", 0) <= positions + 2 for table in tables)
+
+
+def _overflow(severity: str, message: str) -> None:
+    fix = "Filter or shorten the long prompts, lower max_completion_length, or use a longer context."
+    rehearsal.finding("context-overflow", severity, message, fix)
+    if severity == "fail":
+        rehearsal.stop("its prompts are too long")

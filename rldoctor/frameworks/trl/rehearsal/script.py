@@ -1,0 +1,88 @@
+"""One step of a TRL trainer on one group of completions, and what is judged before and after it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rldoctor.probes import rehearsal
+from rldoctor.probes.rehearsal import engines, following, models, trainers
+
+from . import engine
+from .prompts import Prompts
+from .rewards import Rewards
+
+
+class OneStep(trainers.Script):
+    def __init__(self, trainer: Any, plan: rehearsal.Plan) -> None:
+        super().__init__(trainer)
+        self._plan = plan
+        self._group = getattr(trainer, "num_generations", None) or 1
+        self._prompts = Prompts(trainer, engine.settings)
+        self._rewards = Rewards(trainer, self._prompts.rows, self._group, well_formed=_is_constrained(trainer.args))
+        self._following = following.Following(trainer.model) if getattr(trainer, "use_vllm", False) else None
+
+    def shrink(self) -> None:
+        trainer, args = self.trainer, self.trainer.args
+        self._count_rows()
+        self._prompts.judge_lengths()
+        own_batch = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
+        self._rewards.listen(groups_at_once=2 if own_batch >= 2 * self._group else 1)
+        models.prompt_listeners.append(self._prompts.show_first)
+        args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, self._group
+        trainer.accelerator.gradient_accumulation_steps = 1
+        trainers.set_batch_sizes(trainer, self._group, getattr(trainer, "num_generations_eval", None) or self._group)
+        if self._following:
+            engines.sample_listeners.append(self._following.observe)
+            args.max_steps = 2 * following.LATE_STEP
+
+    def is_last_step(self) -> bool:
+        return self._following is None or self._following.after_step(self.trainer.state)
+
+    def end(self) -> None:
+        self._prompts.raise_what_a_row_would()
+        self._rewards.try_all()
+        lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
+        sync = f", and {self._following.proven}" if self._following and self._following.proven else ""
+        rehearsal.finish(f"a step of {type(self.trainer).__name__} ran{lora}{sync}")
+
+    def _count_rows(self) -> None:
+        dataset, args = self.trainer.train_dataset, self.trainer.args
+        if not hasattr(dataset, "__len__"):
+            return
+        rows, ratio = len(dataset), rehearsal.sampled()
+        rehearsal.show("rows kept", f"{rows:,}" + (" of the sample" if ratio else ""))
+        if ratio and not rows:
+            rehearsal.stop("no row of the sample is left after the job's filters")
+        batch = getattr(args, "generation_batch_size", None)
+        if not batch or self._plan.world_size is None or ratio == math.inf:
+            return
+        prompts = batch // self._group
+        batches = int(rows * (ratio or 1)) // prompts
+        repeats = args.steps_per_generation * getattr(args, "num_iterations", 1)
+        steps = math.ceil(batches * repeats / args.gradient_accumulation_steps)
+        rehearsal.show(
+            "steps in an epoch", f"{'about ' if ratio else ''}{steps:,}, in batches of {prompts:,} x {self._group}"
+        )
+        # The job's own sampler has the last word.
+        if not (batches or ratio) and next(iter(self.trainer.get_train_dataloader()), None) is None:
+            self._report_too_few(rows, prompts)
+
+    def _report_too_few(self, rows: int, prompts: int) -> None:
+        # A program may work out its batch from the ranks that it finds, which here is one.
+        is_certain = rows * (self._plan.world_size or 1) < prompts
+        rehearsal.finding(
+            "batch-config",
+            "fail" if is_certain else "warn",
+            f"The trainer gets {rows} rows, and one batch takes {prompts} prompts. It will not make a single step.",
+            "Use more rows, or lower per_device_train_batch_size or gradient_accumulation_steps.",
+        )
+        if not rows:
+            rehearsal.stop("there is no row to train on")
+
+
+def _is_constrained(args: Any) -> bool:
+    """Whether vLLM will force the completions into a form."""
+    extra = engine.settings.get("generation_kwargs") or {}
+    regexes = (getattr(args, f"vllm_{name}_regex", None) for name in ("structured_outputs", "guided_decoding"))
+    return bool(engine.settings) and (any(regexes) or "structured_outputs" in extra or "guided_decoding" in extra)

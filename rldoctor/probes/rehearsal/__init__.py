@@ -1,0 +1,30 @@
+"""What a framework's rehearsal may use in the job's Python. docs/plugins.md describes it."""
+
+from .data import keep_rows, sampled, spread
+from .events import finding, finish, left_out, show, stage, stop
+from .failures import excuse, excused, fail, standing_in
+from .hooks import when_imported, wrap
+from .plan import Plan
+from .rewards import ground_truth, try_reward, try_reward_in_batches
+
+__all__ = [
+    "Plan",
+    "excuse",
+    "excused",
+    "fail",
+    "finding",
+    "finish",
+    "ground_truth",
+    "keep_rows",
+    "left_out",
+    "sampled",
+    "show",
+    "spread",
+    "stage",
+    "standing_in",
+    "stop",
+    "try_reward",
+    "try_reward_in_batches",
+    "when_imported",
+    "wrap",
+]

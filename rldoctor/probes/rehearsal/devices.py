@@ -1,0 +1,79 @@
+"""Let a program that was written for several ranks on GPUs run as one rank on the CPU."""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import Any
+
+from . import events
+from .frames import caller, is_users
+from .hooks import silence, when_imported, wrap
+from .plan import Plan
+
+LOOPBACK = "127.0.0.1"
+_SET_RANKS = {"torchrun", "accelerate", "deepspeed"}
+_DO_NOTHING = ("set_device", "synchronize", "empty_cache", "ipc_collect", "reset_peak_memory_stats")
+_COUNT_NOTHING = (
+    "current_device",
+    "memory_allocated",
+    "max_memory_allocated",
+    "memory_reserved",
+    "max_memory_reserved",
+)
+
+
+def free_port() -> int:
+    with socket.socket() as holder:
+        holder.bind((LOOPBACK, 0))
+        return int(holder.getsockname()[1])
+
+
+def pretend(plan: Plan) -> None:
+    if _SET_RANKS & set(plan.launchers) or "RANK" in os.environ:
+        os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+    os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(free_port()), TORCHDYNAMO_DISABLE="1")
+    when_imported("torch", _one_rank)
+    if not plan.gpus:
+        when_imported("torch", lambda torch: _stay_on_cpu(torch, plan.world_size or 1))
+
+
+def _one_rank(torch: Any) -> None:
+    @wrap(torch.distributed, "init_process_group")
+    def _(original: Any, *args: Any, **kwargs: Any) -> None:
+        if not is_users(caller()):
+            original(*args, **kwargs)
+        else:
+            original("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+
+    for name in ("spawn", "start_processes"):
+        wrap(torch.multiprocessing, name)(lambda *args, **kwargs: events.stop("the program starts its own ranks"))
+
+
+def _stay_on_cpu(torch: Any, count: int) -> None:
+    """The program may set CUDA_VISIBLE_DEVICES anew, and must still find no GPU."""
+    silence(torch.cuda, "is_available", result=False)
+    silence(torch.cuda, *_DO_NOTHING)
+    silence(torch.cuda, *_COUNT_NOTHING, result=0)
+    wrap(torch.cuda, "device_count")(lambda original: count if is_users(caller()) else 0)
+
+    @wrap(torch.cuda, "_lazy_init")
+    def _(original: Any) -> None:
+        __tracebackhide__ = True
+        raise RuntimeError("No CUDA GPUs are available in a rehearsal")
+
+    def on_cpu(device: Any) -> Any:
+        is_gpu = type(device) is int or (isinstance(device, (str, torch.device)) and str(device).startswith("cuda"))
+        return "cpu" if is_gpu else device
+
+    class OnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(self, original: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if original is torch.Tensor.cuda or original is torch.Tensor.pin_memory:
+                return args[0]
+            if original is torch.Tensor.to and len(args) > 1:
+                args = (args[0], on_cpu(args[1]), *args[2:])
+            if kwargs and "device" in kwargs:
+                kwargs = {**kwargs, "device": on_cpu(kwargs["device"])}
+            return original(*args, **kwargs or {})
+
+    OnCpu().__enter__()

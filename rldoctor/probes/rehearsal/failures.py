@@ -1,0 +1,150 @@
+"""Decide whether an error is the job's own, or could come from a stand-in or from this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NoReturn
+
+from . import events
+from .frames import is_ours, is_users, place_of
+
+_GPU_PACKAGES = (
+    "flash[_-]?attn|flashinfer|bitsandbytes|deepspeed|liger[_-]kernel|unsloth|triton|xformers|apex|cupy|pynvml"
+    "|transformer_engine|mamba_ssm|causal_conv1d|auto_gptq|awq|vllm\\._C"
+)
+_NEEDS_GPU = r"\bcuda|\bnccl|\bnvml|nvidia|libcu|\bgpus?\b|\baccelerator\?|\bampere\b"
+# Patterns for "Type: message", each with what a match means.
+_excuses = [
+    (rf"\b(?:{_GPU_PACKAGES})|FlashAttention", "it needs a package for GPUs"),
+    (_NEEDS_GPU, "it needs a GPU"),
+    (
+        r"^\w*(?:Connect|Timeout|gaierror|URLError|HTTPError|HTTPStatus|RateLimit|OfflineMode|Docker|LocalEntry)\w*:"
+        r"|connection (?:refused|reset|error)|couldn't (?:connect|reach)|could not connect|timed out|unreachable",
+        "it needs a service that does not answer here",
+    ),
+    (r"^\w*Authentication\w*:|api[_ -]?key|^KeyError: '(?-i:\w*(?:KEY|TOKEN|SECRET))", "it needs a secret"),
+    (r"^KeyError: '(?-i:SLURM|PBS|LSB|OMPI|PMI|TORCHELASTIC|SM)_", "it needs a variable that the scheduler sets"),
+    (r"Permission denied|Operation not permitted|os error 13|^CalledProcessError", "it may write only to scratch"),
+    (r"^EOFError: EOF when reading a line", "it asks for input"),
+    (r"^MemoryError|can(?:no|')t allocate memory|No space left", "this machine has too little room"),
+    (r"module '?rldoctor|from 'rldoctor'", "it calls rldoctor itself"),
+]
+# Patterns for the lines of code that raised the error.
+_excuses_in_code = [(rf"{_NEEDS_GPU}|world_size|num_processes", "it needs the job's GPUs or ranks")]
+_NO_STAND_IN_CAUSES = (NameError, SyntaxError)
+
+
+def excuse(pattern: str, why: str, *, in_code: bool = False) -> None:
+    """From now on, an error whose `Type: message` matches is no failure of the job.
+
+    With `in_code`, the pattern is for the user's `assert` or `raise` and the two lines above it.
+    """
+    (_excuses_in_code if in_code else _excuses).append((pattern, why))
+
+
+def excused(error: BaseException) -> str | None:
+    """Why a stand-in or this machine may be behind the error; None if it is the job's own."""
+    frames = _frames(error)
+    if frames and is_ours(frames[-1][0].f_code.co_filename):
+        return "the rehearsal does not fit this program"
+    if isinstance(error, _NO_STAND_IN_CAUSES):
+        return None
+    # Words in a path say nothing of what went wrong.
+    said = re.sub(r"(?<![\w:/])[\w.~-]*/[\w./-]+", "", "\n".join(map(summary, _chain(error))))
+    for text, excuses in ((said, _excuses), (_guard(frames), _excuses_in_code)):
+        for pattern, why in excuses:
+            if re.search(pattern, text, re.IGNORECASE | re.MULTILINE):
+                return why
+    return None
+
+
+def fail(error: BaseException, *, at: Any = None, cause: str | None = None, during: str = "") -> NoReturn:
+    """End with this error as the job's own, unless it is excused.
+
+    `at` is the function to blame where the traceback does not enter it, `cause` is for an error that `explain` does
+    not know, and `during` is a sentence on what was being tried.
+    """
+    frames = _frames(error)
+    places = [_place(*frame) for frame in reversed(frames) if is_users(frame[0].f_code.co_filename)]
+    if why := excused(error):
+        events.end("stopped", why=why, error=summary(error), places=places[:1], traceback=_trace(error, ours=True))
+    blamed = place_of(at)
+    if blamed and all(
+        place["file"] != blamed["file"] or place.get("in") != getattr(at, "__name__", "") for place in places
+    ):
+        places.insert(0, blamed)
+    events.end(
+        "failed",
+        error=summary(error),
+        traceback=_trace(error),
+        places=places,
+        raised_in=os.path.abspath(frames[-1][0].f_code.co_filename) if frames else "",
+        missing=getattr(error, "filename", None) if isinstance(error, FileNotFoundError) else None,
+        cause=cause,
+        during=during,
+    )
+
+
+@contextlib.contextmanager
+def standing_in(what: str) -> Iterator[None]:
+    """An error in this block ends the rehearsal with no blame on the job."""
+    try:
+        yield
+    except Exception as error:
+        why = f"{what} does not work here"
+        events.end("stopped", why=why, error=summary(error), traceback=_trace(error, ours=True))
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:2000]
+
+
+def _chain(error: BaseException | None) -> list[BaseException]:
+    found: list[BaseException] = []
+    while error is not None and error not in found:
+        found.append(error)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return found
+
+
+def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """Without those of ours that only pass a call on."""
+    return [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not _passes_on(frame, line)]
+
+
+def _passes_on(frame: FrameType, line: int) -> bool:
+    file = frame.f_code.co_filename
+    return is_ours(file) and ("__tracebackhide__" in frame.f_locals or "original(" in linecache.getline(file, line))
+
+
+def _guard(frames: list[tuple[FrameType, int]]) -> str:
+    """The user's own check that raised the error, if one did."""
+    if not frames or not is_users(frames[-1][0].f_code.co_filename):
+        return ""
+    frame, line = frames[-1]
+    lines = [linecache.getline(frame.f_code.co_filename, line - back).strip() for back in (2, 1, 0)]
+    if lines[-1].startswith("assert"):
+        return lines[-1]
+    return "\n".join(lines) if re.search(r"\braise\b|\bexit\(", lines[-1]) else ""
+
+
+def _place(frame: FrameType, line: int) -> dict[str, Any]:
+    return {"file": os.path.abspath(frame.f_code.co_filename), "line": line, "in": frame.f_code.co_name}
+
+
+def _trace(error: BaseException, *, ours: bool = False) -> str:
+    """The traceback as the job itself would print it."""
+    blocks = traceback.format_exception(type(error), error, error.__traceback__)
+    files = (re.match(r' *File "([^"]*)"', block) for block in blocks)
+    kept = (
+        block
+        for block, file in zip(blocks, files)
+        if ours or not (file and (is_ours(file[1]) or "runpy" in file[1]) and "Error" not in block.split("\n")[0])
+    )
+    return "".join(kept)[-30000:]

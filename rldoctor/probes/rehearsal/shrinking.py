@@ -1,0 +1,56 @@
+"""Narrow a model's config. Its depth, vocabulary, context and head size stay, since users' code relies on them."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+_WIDTH = 128
+# The most that each of these may be.
+_INNER_WIDTHS = {
+    **dict.fromkeys(("intermediate_size", "intermediate_size_mlp", "ffn_dim", "ffn_hidden_size"), 256),
+    **dict.fromkeys(("n_inner", "d_ff", "hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"), 256),
+    **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 16),
+    **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 1),
+}
+_EXPERT_COUNTS = ("num_local_experts", "num_experts")
+# These equal the language model's width, wherever they stand.
+_SAME_WIDTH = ("out_hidden_size", "word_embed_proj_dim", "pooler_hidden_size", "projection_dim", "embedding_size")
+_TOWER_DEPTH = 2
+
+
+def shrunken(config: Any) -> Any:
+    config = copy.deepcopy(config)
+    text = config.get_text_config()
+    width = getattr(text, "hidden_size", None)
+    if isinstance(width, int) and width > _WIDTH:
+        _narrow(text)
+        towers = [tower for name in ("vision_config", "audio_config") if (tower := getattr(config, name, None))]
+        for part in (config, text, *towers):
+            # Qwen2-VL's vision tower gives its own width as embed_dim, and the language model's as hidden_size.
+            for name in (*_SAME_WIDTH, *(["hidden_size"] if part is config or hasattr(part, "embed_dim") else [])):
+                if vars(part).get(name) == width:
+                    setattr(part, name, text.hidden_size)
+        for tower in towers:
+            _cap(tower, dict.fromkeys(("depth", "num_hidden_layers"), _TOWER_DEPTH))
+    for part in (config, text):
+        vars(part).pop("quantization_config", None)
+    return config
+
+
+def _narrow(text: Any) -> None:
+    heads = getattr(text, "num_attention_heads", None) or 1
+    head_size = text.hidden_size // heads
+    stated = getattr(text, "head_dim", None)
+    kept = max(1, _WIDTH // (stated or head_size))
+    text.hidden_size = _WIDTH if stated and stated != head_size else kept * head_size
+    _cap(text, {"num_attention_heads": kept, "num_key_value_heads": kept, **_INNER_WIDTHS})
+    if any((getattr(text, name, 0) or 0) > 8 for name in _EXPERT_COUNTS):
+        _cap(text, {"intermediate_size": 32})
+
+
+def _cap(config: Any, limits: dict[str, int]) -> None:
+    for name, most in limits.items():
+        value = getattr(config, name, None)
+        if isinstance(value, int) and value > most:
+            setattr(config, name, most)

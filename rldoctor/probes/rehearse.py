@@ -1,0 +1,99 @@
+"""Run the job's own entry point, with the stand-ins in place, until a framework's rehearsal ends it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import runpy
+import shutil
+import sys
+import tempfile
+from typing import Any
+
+from .rehearsal import confinement, data, devices, engines, events, files, frames, models, services, trainers
+from .rehearsal.failures import fail, standing_in
+from .rehearsal.hooks import when_imported
+from .rehearsal.plan import Plan
+
+# A program that no rehearsal stops is ended after this many updates.
+_MOST_UPDATES = 30
+# Caches that native code writes to.
+_CACHES = ("TMPDIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "VLLM_RPC_BASE_PATH")
+
+
+def main(arguments: dict[str, Any]) -> None:
+    plan = Plan(**arguments)
+    events.stage("start")
+    with standing_in("the rehearsal's setting"):
+        _set_the_scene(plan)
+    try:
+        _run(plan)
+    except SystemExit as ending:
+        if ending.code:
+            fail(ending)
+    except BaseException as error:
+        fail(error)
+    events.stop("the program ended before it began to train")
+
+
+def _set_the_scene(plan: Plan) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    temporary = os.path.join(plan.scratch, "tmp")
+    os.mkdir(temporary)
+    os.environ.update(dict.fromkeys(_CACHES, temporary))
+    tempfile.tempdir = None
+    confinement.confine(plan.scratch)
+    files.redirect(plan.scratch)
+    for folder in (*plan.folders, *map(os.path.dirname, plan.files)):
+        os.makedirs(folder, exist_ok=True)
+    for path, text in plan.files.items():
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+    os.chdir(plan.cwd)
+    services.switch_off(plan)
+    devices.pretend(plan)
+    models.shrink(plan)
+    data.bound()
+    trainers.adapt(plan)
+    engines.adapt(plan)
+    when_imported("torch", _count_updates)
+    for number, part in enumerate(plan.parts):
+        _load(f"rldoctor_rehearsal{number}", part).prepare(plan)
+
+
+def _load(name: str, file: str) -> Any:
+    is_package = os.path.basename(file) == "__init__.py"
+    frames.our_paths.append(os.path.dirname(file) + os.sep if is_package else file)
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _count_updates(torch: Any) -> None:
+    updates = iter(range(_MOST_UPDATES))
+
+    def count(*_: Any) -> None:
+        if next(updates, None) is None:
+            events.stage("step")
+            events.finish(f"{_MOST_UPDATES} updates of the program's own training loop ran")
+
+    importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(count)
+
+
+def _run(plan: Plan) -> None:
+    __tracebackhide__ = True
+    sys.argv = [plan.target, *plan.arguments]
+    if plan.kind == "module":
+        sys.path.insert(0, os.getcwd())
+        runpy.run_module(plan.target, run_name="__main__", alter_sys=True)
+        return
+    path = plan.target if plan.kind == "script" else shutil.which(plan.target) or plan.target
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    # Not runpy, which gives the script a relative __file__, and reads it past the overlay.
+    sys.modules["__main__"] = module = type(sys)("__main__")
+    module.__file__ = os.path.abspath(path)
+    with open(path, "rb") as file:
+        code = compile(file.read(), module.__file__, "exec", dont_inherit=True)
+    exec(code, vars(module))
