@@ -1,6 +1,6 @@
 """Real processes in the job's Python form a group, and all-reduce and broadcast known values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ from rldoctor.host.gpus import Gpu
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
 from rldoctor.probing.collective import STAGES, GroupResult, run_local_group
 from rldoctor.probing.failure import shared_fault
+
+from .gpus.for_probes import gpus_left_out, has_gpus_to_test, usable_gpus, why_no_gpu
 
 _LONGEST_S = 180
 # A group that had this long and still hangs in a collective is stuck, and not just slow.
@@ -32,33 +34,30 @@ def run(context: Context) -> Outcome:
     if python.folder("torch") is None:
         return Outcome.skip(f"{python.executable} has no torch; name the job's interpreter with --python")
     trials = {"gloo": _try(context, "gloo", ())}
-    gpus, why_not = _gpus_for_nccl(context)
+    gpus = usable_gpus(context)
     if gpus and trials["gloo"].data.get("stage") != "import torch":
         trials["nccl"] = _try(context, "nccl", gpus)
     return Outcome(
-        "; ".join(filter(None, [*(trial.text for trial in trials.values()), why_not])),
+        "; ".join(filter(None, [*(trial.text for trial in trials.values()), _unproven(context, gpus)])),
         [trial.finding for trial in trials.values() if trial.finding],
         {"transports": {backend: trial.data for backend, trial in trials.items()}},
-        baseline=_baseline(list(trials.values())),
+        baseline=_baseline(context, trials),
     )
 
 
-def _baseline(trials: Sequence[_Trial]) -> Status:
-    if any(trial.broke for trial in trials):
+def _baseline(context: Context, trials: Mapping[str, _Trial]) -> Status:
+    """A pass needs the backend that the job will use: gloo says nothing of GPUs."""
+    if any(trial.broke for trial in trials.values()):
         return Status.ERROR
-    return Status.PASS if any(trial.data["verified"] for trial in trials) else Status.SKIP
+    decisive = trials.get("nccl" if has_gpus_to_test(context) else "gloo")
+    return Status.PASS if decisive and decisive.data["verified"] else Status.SKIP
 
 
-def _gpus_for_nccl(context: Context) -> tuple[list[Gpu], str]:
-    gpus = context.gpus()
+def _unproven(context: Context, gpus: Sequence[Gpu]) -> str:
     if not gpus:
-        return [], "NCCL not proven: no GPU"
-    usable = [gpu for gpu in gpus if gpu.usable]
-    if any(gpu.is_instance for gpu in usable):
-        return usable[:1], "NCCL between GPUs not proven: it does not run across MIG instances"
-    if left_out := [gpu.label for gpu in gpus if not gpu.usable]:
-        return usable, f"NCCL not proven on GPU {listing(left_out)}: occupied or faulty"
-    return usable, ""
+        return f"NCCL not proven: {why_no_gpu(context)}"
+    left_out = gpus_left_out(context)
+    return left_out and f"NCCL not proven on all: {left_out}"
 
 
 def _try(context: Context, backend: str, gpus: Sequence[Gpu]) -> _Trial:
@@ -95,4 +94,10 @@ def _hang(group: GroupResult, name: str, allowed_s: float) -> Finding | None:
     return Finding("nccl-transport", Severity.FAIL, message, evidence, fix)
 
 
-check = Check("collectives", "Real ranks all-reduce and broadcast, over gloo and NCCL", run, Level.FULL)
+check = Check(
+    "collectives",
+    "Real ranks all-reduce and broadcast, over gloo and NCCL",
+    run,
+    Level.FULL,
+    after=("gpus",),  # a card in exclusive-process mode cannot take its test kernel and our rank at once
+)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from rldoctor.core.text import listing
+from rldoctor.core.text import listing, size
 from rldoctor.host.gpus import Gpu
 from rldoctor.job.allocation import claims, job_gpus
 from rldoctor.plugin import Check, Context, Level, Outcome
@@ -11,7 +11,10 @@ from .driver import without_gpus
 from .health import health_findings
 from .kernel import run_kernels
 from .occupancy import occupancy_findings
+from .sharing import sharing_findings
 from .visibility import visibility_findings
+
+_NOTABLE_CACHE = 2 << 30
 
 
 def run(context: Context) -> Outcome:
@@ -26,6 +29,7 @@ def run(context: Context) -> Outcome:
         findings += visibility_findings(context, claim)
         findings += health_findings(context, claim)
         findings += occupancy_findings(context, claim)
+        findings += sharing_findings(context, claim)
     findings = list({finding.message: finding for finding in findings}.values())
     gpus = job_gpus(context.job, inventory)
     if not gpus:
@@ -44,7 +48,9 @@ def _describe(gpus: list[Gpu]) -> str:
     for gpu in gpus:
         kinds.setdefault("free" if gpu.usable else "in use" if gpu.occupied else "faulty", []).append(gpu.label)
     states = "; ".join(f"GPU {listing(labels)} {kind}" for kind, labels in kinds.items())
-    return f"{states} ({models})"
+    cached = max(gpu.file_cache for gpu in gpus)
+    cache = f"; the kernel's file cache holds up to {size(cached)} of each" if cached > _NOTABLE_CACHE else ""
+    return f"{states} ({models}{cache})"
 
 
 check = Check("gpus", "The job's GPUs are visible, enough, free and sound", run)

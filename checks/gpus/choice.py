@@ -15,7 +15,10 @@ _ORDER = "CUDA_DEVICE_ORDER"
 
 
 def states_its_need(context: Context, process: Process) -> bool:
-    """An unknown program's ranks may not use GPUs at all, and a Ray executor may find its GPUs elsewhere."""
+    """Whether the process is sure to need its count of GPUs on this machine.
+
+    An unknown program's ranks may not use GPUs at all, and a Ray executor may find its GPUs elsewhere.
+    """
     if not process.gpus or not process.gpus.value or process.conditional:
         return False
     setting = process.gpus.origin.setting
@@ -23,7 +26,7 @@ def states_its_need(context: Context, process: Process) -> bool:
 
 
 def numbering_is_unsure(context: Context, process: Process) -> bool:
-    """CUDA puts the fastest card first, NVML the first on the bus."""
+    """Whether CUDA, which puts the fastest card first, may number the cards otherwise than NVML."""
     mixed = len({gpu.name for gpu in context.host.gpus().gpus if not gpu.unreadable}) > 1
     by_uuid = (known(process.env.get(VARIABLE)) or "").startswith(("GPU-", "MIG-"))
     return mixed and not by_uuid and known(process.env.get(_ORDER)) != "PCI_BUS_ID"
@@ -38,8 +41,8 @@ def severity_for(context: Context, claim: Claim) -> Severity:
     return Severity.FAIL if sure else Severity.WARN
 
 
-def move_to_free_gpus(context: Context, claim: Claim) -> tuple[str, dict[str, str]]:
-    """The fix, and the exports that are safe to apply."""
+def move_to_free_gpus(context: Context, claim: Claim, if_too_few: str = "") -> tuple[str, dict[str, str]]:
+    """Give the fix that moves the job to free GPUs, and the exports that are safe to apply."""
     inventory, environ, process = context.host.gpus(), context.host.environ, claim.process
     siblings = {gpu for other in claims(context.job, inventory) if other.process is not process for gpu in other.gpus}
     setting = process.env.get(VARIABLE)
@@ -51,8 +54,8 @@ def move_to_free_gpus(context: Context, claim: Claim) -> tuple[str, dict[str, st
     wanted = _wanted(claim, setting is not None, len(free))
     if len(free) < max(wanted, 1):
         elsewhere = "ask the scheduler for more or for another node" if job_id(environ) else "use another machine"
-        need = f" The job needs {count(wanted, 'GPU')}:" if wanted else " So"
-        return f"{listed}{need} wait for them, run on fewer, or {elsewhere}.", {}
+        need = f"The job needs {count(wanted, 'GPU')}." if wanted else ""
+        return " ".join(filter(None, [listed, need, if_too_few or f"Run on fewer, or {elsewhere}."])), {}
     chosen = sorted(sorted(free, key=lambda gpu: gpu not in claim.gpus)[:wanted], key=free.index)
     exports = {VARIABLE: _device_list(chosen)}
     if numbering_is_unsure(context, process):

@@ -29,7 +29,7 @@ def _fault(gpu: Gpu) -> tuple[bool, str, str] | None:
         return True, "has fallen off the bus, so CUDA cannot use it", "reboot"
     if gpu.unreadable:
         return False, "does not answer NVML, and may be failing", reset
-    if gpu.compute_mode == 2:
+    if gpu.prohibited:
         return True, "is closed to compute work, so CUDA cannot use it", f"nvidia-smi -i {gpu.index} -c DEFAULT"
     if gpu.repair_failed:
         return True, "has bad memory that it could not remap, and needs replacing", "nvidia-bug-report.sh"

@@ -3,25 +3,22 @@
 import shlex
 from collections.abc import Sequence
 
-from rldoctor.core.text import count, listing
+from rldoctor.core.text import count
 from rldoctor.job.allocation import Claim
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
 from rldoctor.probing.failure import shared_fault
 
 from .choice import states_its_need
+from .for_probes import gpus_left_out, usable_gpus
 
 
 def run_kernels(context: Context, claimed: Sequence[Claim]) -> Outcome:
     python = context.python
     if context.job.container or python.folder("torch") is None:
         return Outcome("no kernel was run: the job's torch is not here (see --python)")
-    gpus = [gpu for gpu in context.gpus() if gpu.usable]
-    if any(gpu.is_instance for gpu in gpus):
-        gpus = gpus[:1]  # CUDA shows a process one MIG instance
-    left_out = list(dict.fromkeys(gpu.label for claim in claimed for gpu in claim.gpus if gpu not in gpus))
-    skipped = f"skipped the kernel on GPU {listing(left_out)}: in use, faulty or not ours" if left_out else ""
+    gpus, left_out = usable_gpus(context), gpus_left_out(context)
     if not gpus:
-        return Outcome(skipped)
+        return Outcome.skip(f"no kernel was run: {left_out}")
     context.progress("running a kernel on each GPU")
     result = context.probe("cuda", {}, context.deadline.within(180), context.probe_env(gpus))
     if result.problem:
@@ -34,7 +31,7 @@ def run_kernels(context: Context, claimed: Sequence[Claim]) -> Outcome:
     seen = (result.last("devices") or {}).get("count", 0)
     if seen == len(gpus):
         ran = f"torch {torch['version']} ran a kernel on {count(seen, 'GPU')}"
-        return Outcome("; ".join(filter(None, [ran, skipped])))
+        return Outcome(ran + (f"; skipped the rest: {left_out}" if left_out else ""))
     build = f"built for CUDA {torch['cuda']}" if torch["cuda"] else "built without CUDA"
     message = (
         f"The job's torch sees {seen} of the {count(len(gpus), 'GPU')} that NVML shows, so the job cannot use them."

@@ -11,20 +11,26 @@ from rldoctor.plugin import Context, Evidence, Finding, Severity
 from rldoctor.probing.ownership import in_our_allocation, running_servers, server_pids
 
 from .choice import move_to_free_gpus, severity_for
-
-_EXCLUSIVE_MODE = 3
+from .for_probes import subject
 
 
 def occupancy_findings(context: Context, claim: Claim) -> list[Finding]:
     groups: dict[Severity, list[Gpu]] = {}
     for gpu in claim.gpus:
-        if gpu.occupied:
+        if gpu.occupied or _desktop_is_in_the_way(claim.process, gpu):
             groups.setdefault(_severity(context, claim, gpu), []).append(gpu)
     return [_finding(context, claim, severity, gpus) for severity, gpus in groups.items()]
 
 
+def _desktop_is_in_the_way(process: Process, gpu: Gpu) -> bool:
+    """Whether the job would fit on this card but for the desktop that it shows."""
+    if not (gpu.shows_desktop and gpu.total and gpu.used):
+        return False
+    return gpu.total - gpu.used < (_least_need(process) or 0) <= gpu.total
+
+
 def _tenants(gpu: Gpu) -> list[ProcessInfo]:
-    """In a container the driver's pids are the host's, and would name the wrong process here."""
+    """The processes on a GPU. In a container they stay nameless, since the driver's pids are the host's."""
     return [(shares_the_hosts_pids() and process_info(pid)) or ProcessInfo(None) for pid, _ in gpu.processes]
 
 
@@ -50,7 +56,7 @@ def _severity(context: Context, claim: Claim, gpu: Gpu) -> Severity:
 
 
 def _leaves_no_room(context: Context, process: Process, gpu: Gpu) -> bool:
-    if gpu.compute_mode == _EXCLUSIVE_MODE and gpu.processes:
+    if gpu.exclusive and gpu.processes:
         return not any("mps-server" in tenant.command or not tenant.pid for tenant in _tenants(gpu))
     if gpu.used is None or not gpu.total:
         return False
@@ -69,7 +75,7 @@ def _least_need(process: Process) -> int | None:
 
 
 def _finding(context: Context, claim: Claim, severity: Severity, gpus: list[Gpu]) -> Finding:
-    names = f"GPU {listing(gpu.label for gpu in gpus)} {'is' if len(gpus) == 1 else 'are'}"
+    names = subject([gpu.label for gpu in gpus])
     evidence = [Evidence(_use(gpu)) for gpu in sorted(gpus, key=lambda gpu: -(gpu.used or 0))]
     if severity is Severity.INFO:
         fix = "Nothing, as long as the rest of the job keeps to other GPUs."
@@ -80,7 +86,13 @@ def _finding(context: Context, claim: Claim, severity: Severity, gpus: list[Gpu]
     message = f"{names} already in use{amount}. {effect} out of memory; its peers then report a closed connection."
     if setting := claim.process.env.get(VARIABLE):
         evidence.append(setting.evidence())
-    return Finding("gpu-occupied", severity, message, evidence, *move_to_free_gpus(context, claim))
+    return Finding("gpu-occupied", severity, message, evidence, *_fix(context, claim, severity))
+
+
+def _fix(context: Context, claim: Claim, severity: Severity) -> tuple[str, dict[str, str]]:
+    opening = "The job may fit in what is left. If it does not, end" if severity is Severity.WARN else "End"
+    advice = f"{opening} what holds the memory if that is yours, or wait for it. To see what it is:\n  nvidia-smi"
+    return move_to_free_gpus(context, claim, if_too_few=advice)
 
 
 def _use(gpu: Gpu) -> str:
@@ -89,4 +101,5 @@ def _use(gpu: Gpu) -> str:
         tenant.describe() if tenant.pid else f"the host's pid {pid}"
         for (pid, _), tenant in zip(gpu.processes, _tenants(gpu), strict=True)
     ]
-    return f"GPU {gpu.label}: {memory} by {listing(tenants) or 'a process that cannot be seen from here'}"
+    unseen = "the desktop, or a process" if gpu.shows_desktop else "a process"
+    return f"GPU {gpu.label}: {memory} by {listing(tenants) or f'{unseen} that cannot be seen from here'}"

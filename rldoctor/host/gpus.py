@@ -1,5 +1,6 @@
 """The machine's GPUs, as NVML lists them: in bus order, whatever CUDA_VISIBLE_DEVICES says."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +11,15 @@ _NO_DRIVER = {9, 12}
 _NO_PERMISSION = 4
 _VERSION_MISMATCH = 18
 _GPU_IS_LOST = 15
-# An idle card shows up to about this much as used: the driver's reserve, or a desktop.
-_IDLE_BYTES = 768 << 20
-_IDLE_SHARE = 0.01
+# NVML's compute modes.
+_PROHIBITED, _EXCLUSIVE_PROCESS = 2, 3
+# The driver's reserve on an idle card, and what a desktop with a browser adds, are up to about this much.
+_IDLE_BYTES, _IDLE_SHARE = 768 << 20, 0.01
+_DESKTOP_BYTES, _DESKTOP_SHARE = 3 << 30, 0.25
+# Under WSL and in containers NVML lists no graphics process, so a desktop's card is also known by its name.
+_DESKTOP_CARD = re.compile(r"GeForce|RTX|Quadro|TITAN")
+# Linux gets the memory of these as a NUMA node, and NVML counts the file cache that it keeps there as used.
+_COHERENT_CARD = re.compile(r"\bG[HB]\d00\b")
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,15 @@ class Gpu:
     used: int | None = None
     processes: tuple[tuple[int, int | None], ...] = ()  # pid, which may be of another namespace, and bytes
     capability: tuple[int, int] | None = None
-    compute_mode: int = 0  # 2: prohibited; 3: one process at a time
+    compute_mode: int = 0
     ecc_errors: int = 0
     repair_pending: bool = False
     repair_failed: bool = False
     instances: "tuple[Gpu, ...] | None" = None  # None unless MIG is on
     unreadable: str | None = None
     lost: bool = False
+    shows_desktop: bool = False
+    file_cache: int = 0  # bytes that the kernel holds there; they are not in `used`
 
     @property
     def is_instance(self) -> bool:
@@ -44,15 +53,27 @@ class Gpu:
         return self.uuid if self.is_instance else str(self.index)
 
     @property
+    def prohibited(self) -> bool:
+        """Whether it is closed to compute work."""
+        return self.compute_mode == _PROHIBITED
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it takes only one process at a time."""
+        return self.compute_mode == _EXCLUSIVE_PROCESS
+
+    @property
     def occupied(self) -> bool:
-        if self.used is None or self.total is None:
+        """Whether somebody computes on it. Memory counts too, since a container may hide the process."""
+        if self.processes or self.used is None or self.total is None:
             return bool(self.processes)
-        return bool(self.processes) or self.used > max(_IDLE_BYTES, self.total * _IDLE_SHARE)
+        desktop = min(_DESKTOP_BYTES, self.total * _DESKTOP_SHARE) if self.shows_desktop else 0
+        return self.used > max(_IDLE_BYTES, self.total * _IDLE_SHARE, desktop)
 
     @property
     def usable(self) -> bool:
         """Free and sound, so a probe may open a CUDA context on it."""
-        faulty = self.unreadable or self.repair_pending or self.repair_failed or self.compute_mode == 2
+        faulty = self.unreadable or self.repair_pending or self.repair_failed or self.prohibited
         return not (self.occupied or faulty)
 
 
@@ -68,6 +89,7 @@ class GpuInventory:
 
 
 def inventory_from(result: ProbeResult) -> GpuInventory:
+    """Build the inventory from what the `nvml` probe reported."""
     if unavailable := result.last("unavailable"):
         code = unavailable["code"]
         return GpuInventory(
@@ -102,5 +124,17 @@ def _card(event: dict[str, Any]) -> Gpu:
 
 
 def _identified(card: Gpu, fields: dict[str, Any]) -> Gpu:
-    processes = tuple((pid, used) for pid, used in fields["processes"])
-    return replace(card, processes=processes, **{key: fields[key] for key in ("uuid", "name", "total", "used")})
+    """Add the name, memory and processes of the card itself, or of one of its MIG instances."""
+    # A browser or a compositor may be listed as computing too.
+    processes = tuple((pid, held) for pid, held in fields["processes"] if pid not in fields["drawing"])
+    used, cached = fields["used"], 0
+    if used and _COHERENT_CARD.search(fields["name"]) and all(held is not None for _, held in fields["processes"]):
+        cached = max(0, used - sum(held for _, held in fields["processes"]))
+    return replace(
+        card,
+        processes=processes,
+        used=used and used - cached,
+        file_cache=cached,
+        shows_desktop=bool(fields["drawing"] or _DESKTOP_CARD.search(fields["name"])),
+        **{key: fields[key] for key in ("uuid", "name", "total")},
+    )

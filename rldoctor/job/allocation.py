@@ -20,12 +20,12 @@ class Claim:
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        """Frameworks take the first ones that they see."""
+        """The ones that it takes, which are the first that it sees."""
         return self.visible.gpus[: self.needed]
 
 
 def claims(job: Job, inventory: GpuInventory) -> list[Claim]:
-    """A process whose CUDA_VISIBLE_DEVICES is unknown makes no claim that we could judge."""
+    """List the claims of this machine's processes, leaving out those whose CUDA_VISIBLE_DEVICES is unknown."""
     found = []
     for process in job.local_processes:
         setting = process.env.get(VARIABLE)
@@ -40,9 +40,17 @@ def job_gpus(job: Job, inventory: GpuInventory) -> list[Gpu]:
 
 
 def allocated_gpus(inventory: GpuInventory, environ: Mapping[str, str]) -> tuple[Gpu, ...]:
-    """The GPUs that are ours to use or to suggest: a scheduler's grant, or all where there is no scheduler."""
+    """The GPUs that are ours to use or to suggest: all that NVML shows, unless a scheduler names fewer.
+
+    Many schedulers name none, since a cgroup or a container hides the others' cards already.
+    """
+    groups = (card.instances if card.instances is not None else (card,) for card in inventory.gpus)
+    devices = tuple(device for group in groups for device in group)
     if job_id(environ) is None:
-        devices = (card.instances if card.instances is not None else (card,) for card in inventory.gpus)
-        return tuple(device for group in devices for device in group)
-    granted = environ.get(VARIABLE, environ.get("SLURM_STEP_GPUS") or environ.get("SLURM_JOB_GPUS") or "")
-    return visible_gpus(inventory.gpus, granted).gpus
+        return devices
+    if VARIABLE in environ:
+        return visible_gpus(inventory.gpus, environ[VARIABLE]).gpus
+    # Slurm's own lists count all of the node's cards (gres_common.c), so they fit NVML's only where none is hidden.
+    granted = environ.get("SLURM_STEP_GPUS") or environ.get("SLURM_JOB_GPUS")
+    named = visible_gpus(inventory.gpus, granted)
+    return named.gpus if granted and not named.problem and len(named.gpus) < len(devices) else devices

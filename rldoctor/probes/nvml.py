@@ -31,7 +31,7 @@ class Reader:
         self.nvml = nvml
 
     def optional(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Cards differ in what they support; only a lost one is an error."""
+        """Call it, and give None where the card does not support it. Only a lost card is an error."""
         try:
             result = function(*arguments)
         except self.nvml.NVMLError as error:
@@ -59,12 +59,14 @@ class Reader:
         memory = self.optional(nvml.nvmlDeviceGetMemoryInfo, handle, nvml.nvmlMemory_v2)
         memory = memory or self.optional(nvml.nvmlDeviceGetMemoryInfo, handle)
         processes = self.optional(nvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+        drawing = self.optional(nvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
         return {
             "uuid": self.optional(nvml.nvmlDeviceGetUUID, handle) or "",
             "name": self.optional(nvml.nvmlDeviceGetName, handle) or "GPU",
             "total": memory.total if memory else None,
             "used": memory.used if memory else None,
             "processes": [[process.pid, process.usedGpuMemory] for process in processes],
+            "drawing": [process.pid for process in drawing],
         }
 
     def health(self, handle: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@ import pytest
 import rldoctor
 from tests.rigs.doctor import job_python, python_with
 from tests.rigs.local import python_with_torch
+from tests.rigs.nvml import EXCLUSIVE_PROCESS, Card, gpu_machine
 
 # Real torch, with one rank made to misbehave in its broadcast.
 SABOTAGE = """
@@ -18,6 +19,15 @@ if "collective" in sys.orig_argv:
             {after}
     dist.broadcast = broadcast
 """
+# A torch whose import notes when each probe begins and ends.
+NOTES_ITS_TURN = """
+import os, sys, time
+with open(os.environ["TURNS"], "a", buffering=1) as turns:
+    turns.write(f"+{sys.argv[1]}\\n")
+    time.sleep(0.3)
+    turns.write(f"-{sys.argv[1]}\\n")
+raise SystemExit
+"""
 
 
 def collectives(python, **options):
@@ -30,6 +40,21 @@ def test_gloo_is_verified_and_the_summary_says_what_was_not():
     assert result.status == "pass"
     assert result.data["transports"]["gloo"]["verified"]
     assert "NCCL not proven" in result.summary
+
+
+@pytest.mark.live
+def test_gloo_alone_is_no_pass_for_a_job_that_takes_gpus(setenv):
+    setenv(gpu_machine(Card(used_gib=70)))
+    result = collectives(job_python(), gpus=1)
+    assert (result.status, result.data["transports"]["gloo"]["verified"]) == ("skip", True)
+    assert result.summary.endswith("NCCL not proven: GPU 0 is occupied")
+
+
+@pytest.mark.slow
+def test_our_probes_take_turns_on_a_card(setenv, tmp_path):
+    setenv(gpu_machine(Card(compute_mode=EXCLUSIVE_PROCESS)), TURNS=tmp_path / "turns")
+    rldoctor.check(only=["gpus", "collectives"], python=python_with_torch(tmp_path / "env", NOTES_ITS_TURN))
+    assert (tmp_path / "turns").read_text().split()[:3] == ["+cuda", "-cuda", "+collective"]
 
 
 @pytest.mark.live

@@ -11,6 +11,8 @@ from tests.rigs.local import neighbour, python_with_torch
 from tests.rigs.nvml import Card, gpu_machine, uuid
 
 BUSY, IDLE = Card(used_gib=70), Card()
+VERL = "python -m verl.trainer.main_ppo trainer.n_gpus_per_node=2 actor_rollout_ref.rollout.name=vllm"
+OPENRLHF = "python -m openrlhf.cli.train_ppo_ray --actor.num_gpus_per_node 2 --vllm.num_engines 2"
 
 
 @pytest.fixture
@@ -81,6 +83,109 @@ def test_the_fix_stays_inside_a_schedulers_allocation(gpus):
     assert gpus(IDLE, BUSY, IDLE, IDLE, gpus=2, env=slurm).findings[0].exports == {}
 
 
+def probed(tmp_path, gpus, /, *cards, **options):
+    """The `gpus` check at `full`, and the devices that its kernel probe was shown."""
+    seen = tmp_path / "seen"
+    source = f"import os; open('{seen}', 'w').write(os.environ['CUDA_VISIBLE_DEVICES']); raise SystemExit"
+    result = gpus(*cards, level="full", python=python_with_torch(tmp_path / "env", source), **options)
+    return result, seen.read_text().split(",") if seen.exists() else []
+
+
+@pytest.mark.parametrize(
+    ("env", "tested"),
+    [
+        ({"RAY_JOB_ID": "01000000"}, [0, 1, 2]),
+        ({"SKYPILOT_TASK_ID": "sky-1"}, [0, 1, 2]),
+        ({"SLURM_JOB_ID": 1}, [0, 1, 2]),
+        ({"SLURM_JOB_ID": 1, "SLURM_JOB_GPUS": "2,3,4"}, [0, 1, 2]),
+        ({"SLURM_JOB_ID": 1, "SLURM_JOB_GPUS": "4,5,6", "CUDA_VISIBLE_DEVICES": "0,1,2"}, [0, 1, 2]),
+        ({"SLURM_JOB_ID": 1, "CUDA_VISIBLE_DEVICES": "2"}, [2]),
+        ({"SLURM_JOB_ID": 1, "SLURM_JOB_GPUS": "1,2"}, [1, 2]),
+    ],
+    ids=["Ray", "SkyPilot", "Slurm", "behind a cgroup", "renumbered", "named", "with a neighbour's card in sight"],
+)
+def test_under_a_scheduler_the_gpus_that_the_job_gets_are_tested(gpus, tmp_path, env, tested):
+    assert probed(tmp_path, gpus, IDLE, IDLE, IDLE, env=env)[1] == [uuid(index) for index in tested]
+
+
+def test_the_kernel_probe_never_sees_an_occupied_gpu(gpus, tmp_path):
+    assert probed(tmp_path, gpus, BUSY, IDLE)[1] == [uuid(1)]
+
+
+def test_with_no_gpu_left_for_a_kernel_it_is_no_pass(gpus, tmp_path):
+    with neighbour() as (pid, port):
+        result, seen = probed(tmp_path, gpus, Card(used_gib=70, pid=pid), server=f"localhost:{port}")
+    assert (result.status, seen) == ("skip", [])
+    assert "no kernel was run: GPU 0 is occupied" in result.summary
+
+
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    [
+        (Card(name="NVIDIA GH200 480GB", total_gib=96, cache_gib=60), []),
+        (Card(name="NVIDIA GB200", total_gib=186, cache_gib=120), []),
+        (Card(name="NVIDIA GB200", total_gib=186, cache_gib=120, used_gib=2, pid=1), [("gpu-occupied", "warn")]),
+        (Card(name="NVIDIA GB200", total_gib=186, used_gib=120, pid=1), [("gpu-occupied", "fail")]),
+        (Card(name="NVIDIA B200", total_gib=180, cache_gib=120), [("gpu-occupied", "fail")]),
+    ],
+)
+def test_the_file_cache_in_a_superchips_memory_is_no_neighbour(gpus, card, expected):
+    assert verdicts(gpus(card, gpus=1)) == expected
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        Card(name="NVIDIA GeForce RTX 4090", total_gib=24, used_gib=1),
+        Card(name="NVIDIA L40", total_gib=48, used_gib=2, drawing_pid=1),
+        Card(name="NVIDIA GeForce RTX 4090", total_gib=24, used_gib=1, drawing_pid=1, pid=1),
+    ],
+    ids=["with no process listed", "with a display server", "with a browser that computes too"],
+)
+def test_a_card_that_shows_a_desktop_is_tested(gpus, tmp_path, card):
+    result, seen = probed(tmp_path, gpus, card, gpus=1)
+    assert (verdicts(result), seen) == ([], [uuid(0)])
+
+
+@pytest.mark.parametrize(("used_gib", "pid"), [(1, 1), (9, 0)], ids=["a listed process", "a hidden one"])
+def test_a_desktops_card_that_computes_warns_and_the_fix_stays_on_this_machine(gpus, used_gib, pid):
+    (finding,) = gpus(Card(name="NVIDIA GeForce RTX 4090", total_gib=24, used_gib=used_gib, pid=pid), gpus=1).findings
+    assert (finding.cause, finding.severity) == ("gpu-occupied", "warn")
+    assert "may fit in what is left" in finding.fix and "another machine" not in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("devices", "nccl", "expected"),
+    [
+        ([uuid(0, 0), uuid(0, 1)], "2.27.5", [("gpu-shared", "fail")]),
+        ([uuid(0, 0), uuid(0, 1)], "2.30.7", [("gpu-shared", "warn")]),
+        ([uuid(0, 0), uuid(1, 0)], "2.27.5", []),
+    ],
+)
+def test_two_instances_of_one_card_are_one_gpu_to_nccl(gpus, tmp_path, devices, nccl, expected):
+    card, python = (
+        Card(instances=(Card(total_gib=40), Card(total_gib=40))),
+        python_with(tmp_path, nvidia_nccl_cu12=nccl),
+    )
+    result = gpus(card, card, gpus=2, python=python, env={"CUDA_VISIBLE_DEVICES": ",".join(devices)})
+    assert verdicts(result) == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "expected"),
+    [
+        (VERL, {}, [("gpu-shared", "fail")]),
+        (f"{OPENRLHF} --train.colocate_all", {}, [("gpu-shared", "fail")]),
+        (VERL, {"CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}, []),
+        ("trl grpo --model_name_or_path m --use_vllm --vllm_mode colocate", {}, []),
+    ],
+    ids=["verl", "OpenRLHF", "with MPS", "an engine inside the trainer"],
+)
+def test_an_exclusive_card_fails_a_job_that_puts_two_processes_on_it(gpus, command, env, expected):
+    card = Card(compute_mode=nvml.EXCLUSIVE_PROCESS)
+    assert verdicts(gpus(card, card, command=command, env=env)) == expected
+
+
 def test_a_mig_instance_is_judged_by_its_own_memory(gpus):
     card = Card(used_gib=50, instances=(Card(used_gib=9, total_gib=10), Card(used_gib=0, total_gib=10)))
     assert gpus(card, gpus=1, env={"CUDA_VISIBLE_DEVICES": uuid(0, 1)}).status == "pass"
@@ -143,12 +248,6 @@ def test_a_sick_driver_is_an_error_that_names_the_card(gpus, error, words):
     result = gpus(IDLE, Card(error=error), gpus=2, timeout=5)
     assert result.status == "error"
     assert "GPU 1" in result.summary and words in result.summary
-
-
-def test_the_kernel_probe_never_sees_an_occupied_gpu(gpus, tmp_path):
-    source = f"import os; open('{tmp_path}/seen', 'w').write(os.environ['CUDA_VISIBLE_DEVICES']); raise SystemExit"
-    gpus(BUSY, IDLE, level="full", python=python_with_torch(tmp_path / "env", source))
-    assert (tmp_path / "seen").read_text() == uuid(1)
 
 
 @pytest.mark.live

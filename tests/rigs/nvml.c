@@ -8,8 +8,8 @@ enum { OK = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, HANG = -1, CRASH
 typedef unsigned long long u64;
 typedef struct {
     char uuid[64], name[64];
-    u64 total, used, ecc;
-    int parent, error, pid, pending, failed, mode, mig, major, minor;
+    u64 total, used, held, ecc;
+    int parent, error, pid, pending, failed, mode, mig, major, minor, drawing_pid;
 } Device;
 typedef struct { u64 total, free, used; } Memory;
 typedef struct { unsigned pid; u64 used; unsigned gpu_instance, compute_instance; } Process;
@@ -31,9 +31,9 @@ int nvmlInitWithFlags(unsigned flags) {
     for (device_count = 0;; device_count++) {
         Device *d = &devices[device_count];
         text += length;
-        if (sscanf(text, "%63s %63s %llu %llu %llu %d %d %d %d %d %d %d %d %d%n", d->uuid, d->name, &d->total, &d->used,
-                   &d->ecc, &d->parent, &d->error, &d->pid, &d->pending, &d->failed, &d->mode, &d->mig, &d->major,
-                   &d->minor, &length) != 14)
+        if (sscanf(text, "%63s %63s %llu %llu %llu %llu %d %d %d %d %d %d %d %d %d %d%n", d->uuid, d->name, &d->total,
+                   &d->used, &d->held, &d->ecc, &d->parent, &d->error, &d->pid, &d->pending, &d->failed, &d->mode,
+                   &d->mig, &d->major, &d->minor, &d->drawing_pid, &length) != 16)
             return act(error);
         for (char *c = d->name; *c; c++)
             if (*c == '_') *c = ' ';
@@ -52,10 +52,18 @@ int nvmlDeviceGetCount_v2(unsigned *n) {
     return OK;
 }
 
+static int list_process(int pid, u64 held, unsigned *n, Process *out) {
+    if (pid && !out) return *n = 1, TOO_SMALL;
+    if (pid) *out = (Process){pid, held};
+    return *n = !!pid, OK;
+}
+
 int nvmlDeviceGetComputeRunningProcesses_v3(Device *d, unsigned *n, Process *out) {
-    if (d->pid && !out) return *n = 1, TOO_SMALL;
-    if (d->pid) *out = (Process){d->pid, d->used};
-    return *n = !!d->pid, OK;
+    return list_process(d->pid, d->held, n, out);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *d, unsigned *n, Process *out) {
+    return list_process(d->drawing_pid, d->held, n, out);
 }
 
 int nvmlDeviceGetRemappedRows(Device *d, unsigned *corrected, unsigned *not, unsigned *pending, unsigned *failed) {

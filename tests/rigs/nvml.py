@@ -10,6 +10,7 @@ from pathlib import Path
 
 HANG, CRASH = -1, -2
 NO_PERMISSION, NO_DRIVER, GPU_IS_LOST, VERSION_MISMATCH = 4, 9, 15, 18
+EXCLUSIVE_PROCESS = 3
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Card:
     used_gib: float = 0.4  # what the driver reserves on an idle card
     total_gib: float = 80  # 0: the card does not report its memory
     pid: int = 0
+    drawing_pid: int = 0  # a graphics process
+    cache_gib: float = 0  # shown as used too, but held by no process
     name: str = "NVIDIA H100 80GB HBM3"
     ecc_errors: int = 0
     repair_pending: bool = False
@@ -42,9 +45,10 @@ def _library_folder():
 
 
 def _words(card, name, parent):
-    memory = [int(card.total_gib * 2**30), int(card.used_gib * 2**30), card.ecc_errors]
+    memory = [int(gib * 2**30) for gib in (card.total_gib, card.used_gib + card.cache_gib, card.used_gib)]
     health = [int(card.repair_pending), int(card.repair_failed), card.compute_mode, int(card.instances is not None)]
-    return [name, card.name.replace(" ", "_"), *memory, parent, card.error, card.pid, *health, *card.capability]
+    state = [card.ecc_errors, parent, card.error, card.pid, *health, *card.capability, card.drawing_pid]
+    return [name, card.name.replace(" ", "_"), *memory, *state]
 
 
 def gpu_machine(*cards, error=0, driver="580.65.06", cuda=13000):
