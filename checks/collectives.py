@@ -8,7 +8,7 @@ from rldoctor.core.text import count, duration, listing
 from rldoctor.host.gpus import Gpu
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
 from rldoctor.probing.collective import STAGES, GroupResult, run_local_group
-from rldoctor.probing.failure import shared_fault
+from rldoctor.probing.failure import shared_fault, unless_job_differs
 
 from .gpus.for_probes import gpus_left_out, has_gpus_to_test, usable_gpus, why_no_gpu
 
@@ -76,7 +76,9 @@ def _try(context: Context, backend: str, gpus: Sequence[Gpu]) -> _Trial:
         return _Trial(text, {**data, "seconds": round(group.seconds, 4), "links": group.transports})
     rank = group.ranks[group.culprit]
     text = f"{name}: rank {group.culprit} of {len(group.ranks)} stopped at '{rank.stage}'"
-    finding = shared_fault(context, rank, f"In a test group over {text}.") or _hang(group, name, allowed_s)
+    finding = shared_fault(context, rank, f"In a test group over {text}.")
+    if not finding and (hang := _hang(group, name, allowed_s)):
+        finding = unless_job_differs(context, hang)
     data.update(rank=group.culprit, stage=rank.stage)
     return _Trial(f"{text}: {rank.problem}", data, finding, broke=finding is None)
 

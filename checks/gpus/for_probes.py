@@ -1,10 +1,10 @@
 """Which of the job's GPUs a probe may open, and why it must leave the others alone."""
 
-from rldoctor.job.allocation import claims, job_gpus
+from rldoctor.core.text import listing
 from rldoctor.host.gpus import Gpu
+from rldoctor.job.allocation import claims, job_gpus
 from rldoctor.job.values import known
 from rldoctor.plugin import Context
-from rldoctor.core.text import listing
 
 
 def usable_gpus(context: Context) -> list[Gpu]:

@@ -3,10 +3,10 @@
 import os
 from collections import Counter
 
+from rldoctor.core.text import count
 from rldoctor.job.allocation import Claim
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.core.text import count
 
 from .choice import severity_for, states_its_need
 from .for_probes import subject

@@ -1,7 +1,6 @@
 """Names, the interface that each library will pick, and RDMA. `--cluster` adds real traffic between the nodes."""
 
 from rldoctor.host.interfaces import local_addresses
-from rldoctor.host.rdma import has_rdma_devices, rdma_ports
 from rldoctor.plugin import Check, Context, Outcome
 
 from . import fabric, interfaces, names
@@ -11,21 +10,19 @@ from .situation import situations
 def run(context: Context) -> Outcome:
     if not context.job.local_processes:
         return Outcome.skip("the job runs on other machines; check those with --cluster")
-    addresses, ports = local_addresses(), rdma_ports()
-    devices = bool(ports) and has_rdma_devices()
-    has_rdma = devices and any(port.active for port in ports)
-    cases = situations(context, addresses)
+    cases = situations(context, local_addresses())
+    main = cases[0]
+    rdma = fabric.read_fabric(context, main)
     findings = [
         finding
         for case in cases
         for finding in (
             *names.judge(case),
-            *interfaces.judge(case, context, has_rdma),
-            *fabric.judge(case, ports, devices),
+            *interfaces.judge(case, context, rdma.usable),
+            *fabric.judge(case, rdma),
         )
     ]
-    main = cases[0]
-    parts = [*names.describe(main), *interfaces.describe(main), fabric.describe(ports)]
+    parts = [*names.describe(main), *interfaces.describe(main), str(rdma)]
     if main.spans_nodes and not context.options.cluster:
         parts.append("no peer was called (--cluster does that)")
     data = {"picks": {pick.library: pick.address and str(pick.address) for pick in main.picks}}

@@ -1,35 +1,84 @@
 """InfiniBand and RoCE, which matter only between nodes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from rldoctor.core.findings import Evidence, Finding, Severity
 from rldoctor.core.text import count, listing
-from rldoctor.host.rdma import RdmaPort, selected_by
+from rldoctor.host.rdma import RdmaPort, has_rdma_devices, rdma_ports, selected_by
 from rldoctor.job.settings import assignment
 from rldoctor.job.values import known
+from rldoctor.plugin import Context
 
 from .situation import Situation
 
 CAUSE = "nccl-transport"
 _SLOW = "so NCCL will use TCP between nodes, which is many times slower"
+_INSTALL = "Install rdma-core where the job runs. On Debian or Ubuntu:\n  apt-get install libibverbs1 ibverbs-providers"
 
 
-def describe(ports: Sequence[RdmaPort]) -> str:
-    if not ports:
-        return "no RDMA"
-    kinds = listing(sorted({port.kind for port in ports}))
-    return f"{sum(port.active for port in ports)} of {count(len(ports), f'{kinds} port')} active"
+@dataclass(frozen=True)
+class Obstacle:
+    """What keeps NCCL from ports that are active."""
+
+    what: str
+    fix: str
 
 
-def judge(case: Situation, ports: Sequence[RdmaPort], has_devices: bool) -> Iterator[Finding]:
-    if not case.spans_nodes or case.nccl.get("NCCL_NET", "IB").lower() not in ("ib", "socket"):
-        return  # a provider's own plug-in needs none of these ports
-    disabled = case.nccl.get("NCCL_IB_DISABLE") == "1" or case.nccl.get("NCCL_NET", "").lower() == "socket"
+@dataclass(frozen=True)
+class Fabric:
+    ports: Sequence[RdmaPort] = ()
+    obstacle: Obstacle | None = None
+    # A provider's plug-in drives the ports, by rules of its own.
+    has_plugin: bool = False
+
+    @property
+    def usable(self) -> bool:
+        return not self.obstacle and any(port.active for port in self.ports)
+
+    def __str__(self) -> str:
+        if not self.ports:
+            return "no RDMA"
+        kinds = listing(sorted({port.kind for port in self.ports}))
+        active = f"{sum(port.active for port in self.ports)} of {count(len(self.ports), f'{kinds} port')} active"
+        return f"{active}, but {self.obstacle.what}" if self.obstacle else active
+
+
+def read_fabric(context: Context, case: Situation) -> Fabric:
+    """Read the ports, and where one is active, try the libraries that NCCL needs for it in the job's environment."""
+    ports = rdma_ports()
+    active = [port for port in ports if port.active]
+    if not active:
+        return Fabric(ports)
+    if not has_rdma_devices():
+        fix = "Start the container with:\n  --device /dev/infiniband --ulimit memlock=-1"
+        return Fabric(ports, Obstacle("/dev/infiniband is missing or closed to this user", fix))
+    only_by_plugin = all(port.needs_plugin for port in active)
+    env = {**context.probe_env(process=case.process), **case.nccl}
+    found = context.probe("verbs", {}, context.deadline.within(10, share=0.3), env).last("libraries")
+    if found is None or case.process.container:  # a container has libraries of its own
+        return Fabric(ports, has_plugin=only_by_plugin)
+    if not found["devices"]:
+        what = "libibverbs is not installed" if found["devices"] is None else "libibverbs has no driver for them"
+        return Fabric(ports, Obstacle(what, _INSTALL))
+    if not only_by_plugin:
+        return Fabric(ports)
+    if found["plugin"] or case.nccl.get("NCCL_NET_PLUGIN", "none") != "none":
+        return Fabric(ports, has_plugin=True)
+    fix = "Install the provider's NCCL plug-in (on AWS, aws-ofi-nccl), and put its folder on LD_LIBRARY_PATH."
+    return Fabric(ports, Obstacle("they are neither InfiniBand nor RoCE, and NCCL has no plug-in for them", fix))
+
+
+def judge(case: Situation, fabric: Fabric) -> Iterator[Finding]:
+    network = case.nccl.get("NCCL_NET", "IB").lower()
+    if not case.spans_nodes or fabric.has_plugin or network not in ("ib", "socket"):
+        return
+    disabled = case.nccl.get("NCCL_IB_DISABLE") == "1" or network == "socket"
     setting = case.nccl.get("NCCL_IB_HCA", "")
-    chosen = selected_by(setting, ports)
-    usable = not disabled and has_devices and any(port.active for port in chosen)
-    if ports and not (usable or disabled):
-        yield _unused(case, ports, has_devices)
+    chosen = [port for port in selected_by(setting, fabric.ports) if not port.needs_plugin]
+    usable = not disabled and fabric.usable and any(port.active for port in chosen)
+    if fabric.ports and not (usable or disabled):
+        yield _unused(case, fabric)
     elif usable and setting[:1] not in ("", "^") and (down := [port for port in chosen if not port.active]):
         message = f"{count(len(down), 'port')} that NCCL_IB_HCA names cannot be used, so this node will slow the rest."
         yield Finding(CAUSE, Severity.WARN, message, _states(down), _mend(down))
@@ -37,24 +86,16 @@ def judge(case: Situation, ports: Sequence[RdmaPort], has_devices: bool) -> Iter
         yield from _tensor_parallel(case)
 
 
-def _unused(case: Situation, ports: Sequence[RdmaPort], has_devices: bool) -> Finding:
-    active = [port for port in ports if port.active]
-    evidence = _states(ports)
-    if not active:
-        message, fix = "No RDMA port is active", _mend(ports)
-    elif not has_devices:
-        message = "The RDMA ports are active but /dev/infiniband is missing or closed to this user"
-        fix = "Start the container with:\n  --device /dev/infiniband --ulimit memlock=-1"
+def _unused(case: Situation, fabric: Fabric) -> Finding:
+    names = ",".join(f"{port.device}:{port.number}" for port in fabric.ports if port.active and not port.needs_plugin)
+    evidence = _states(fabric.ports)
+    if fabric.obstacle:
+        message, fix = f"The RDMA ports are active but {fabric.obstacle.what}", fabric.obstacle.fix
+    elif not names:
+        message, fix = "No RDMA port is active", _mend(fabric.ports)
     else:
-        message = "NCCL_IB_HCA selects no active port"
-        names = ",".join(f"{port.device}:{port.number}" for port in active)
-        fix, evidence = (
-            f"Name the active ones:\n  export NCCL_IB_HCA=={names}",
-            [
-                *case.setting_evidence("NCCL_IB_HCA"),
-                *evidence,
-            ],
-        )
+        message, fix = "NCCL_IB_HCA selects no active port", f"Name the active ones:\n  export NCCL_IB_HCA=={names}"
+        evidence = [*case.setting_evidence("NCCL_IB_HCA"), *evidence]
     return Finding(CAUSE, Severity.WARN, f"{message}, {_SLOW}.", evidence, fix)
 
 

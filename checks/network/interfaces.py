@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from rldoctor.core.findings import Evidence, Finding, Severity
 from rldoctor.core.text import listing
 from rldoctor.host.interfaces import Address
-from rldoctor.host.picks import GLOO, NCCL, VLLM, Pick, setting_for
+from rldoctor.host.nccl import COMM_ID, FAMILY, IFNAME, socket_addresses
+from rldoctor.host.picks import GLOO, INTERFACE_VARIABLES, NCCL, VLLM, Pick, setting_for
 from rldoctor.job.spread import engine_spans_nodes, may_do_without_gloo
 from rldoctor.job.values import known
 from rldoctor.plugin import Context
@@ -14,10 +15,15 @@ from rldoctor.plugin import Context
 from .situation import Situation
 
 CAUSE = "network-interface"
+# What it means when a variable leaves its library no address.
 _WITHOUT_INTERFACE = {
-    NCCL: 'matches no running interface, so NCCL will stop with "no socket interface found"',
-    GLOO: 'is not the exact name of an interface with an address, so gloo will stop with "Unable to find address"',
-    VLLM: "is no address of this machine, so vLLM cannot listen on it",
+    IFNAME: 'matches no running interface, so NCCL will stop with "no socket interface found"',
+    FAMILY: 'leaves no address on the interfaces that NCCL may use, so it will stop with "no socket interface found"',
+    COMM_ID: "names no host on a subnet of this machine, so NCCL will find no interface to listen on",
+    INTERFACE_VARIABLES[GLOO]: (
+        'is not the exact name of an interface with an address, so gloo will stop with "Unable to find address"'
+    ),
+    INTERFACE_VARIABLES[VLLM]: "is no address of this machine, so vLLM cannot listen on it",
 }
 
 
@@ -45,8 +51,10 @@ def _guests(pick: Pick) -> list[str]:
     return [other.interface for other in pick.others if other.for_guests and not other.link_local]
 
 
-def _is_sure_to_use(library: str, case: Situation, context: Context) -> bool:
-    process = case.process
+def _is_sure_to_stop(pick: Pick, case: Situation, context: Context) -> bool:
+    process, library = case.process, pick.library
+    if pick.variable == COMM_ID and "KUBERNETES_SERVICE_HOST" in case.env:
+        return False  # a Pod's name appears only once that Pod runs
     if library == VLLM:
         return engine_spans_nodes(process)
     if library == GLOO:
@@ -59,12 +67,13 @@ def _is_sure_to_use(library: str, case: Situation, context: Context) -> bool:
 def _no_such_interface(case: Situation, pick: Pick, context: Context) -> Finding:
     # On one node, loopback is all that they need.
     fallback = None if case.spans_nodes else next((address for address in case.addresses if address.loopback), None)
+    of_any_family = socket_addresses({**case.nccl, FAMILY: ""}, case.addresses)
     return _finding(
         case,
         pick,
-        case.certain if _is_sure_to_use(pick.library, case, context) else Severity.WARN,
-        f"{pick.variable}={pick.setting} {_WITHOUT_INTERFACE[pick.library]}.",
-        case.best_address or fallback,
+        case.certain if _is_sure_to_stop(pick, case, context) else Severity.WARN,
+        f"{pick.variable}={pick.setting} {_WITHOUT_INTERFACE[pick.variable]}.",
+        of_any_family[0] if pick.variable == FAMILY else case.best_address or fallback,
     )
 
 
@@ -92,10 +101,13 @@ def _finding(
 ) -> Finding:
     shown = [f"{one}{'' if one.running else ', down'}" for one in case.addresses if not one.link_local]
     evidence = [*case.setting_evidence(pick.variable), Evidence(f"this machine has {'; '.join(shown[:12])}")]
+    if pick.variable == COMM_ID:
+        fix = f"It overrides {IFNAME}, and torch has no need of it:\n  unset {COMM_ID}"
+        return Finding(cause, severity, message, evidence, fix)
     if better is None:
         fix = "No interface here leads to another machine. In a container, start it with:\n  --network host"
         return Finding(cause, severity, message, evidence, fix)
-    name, value = setting_for(pick.library, better)
+    name, value = setting_for(pick, better)
     fix = f"Use {better}:\n  export {name}={shlex.quote(value)}"
     # With several nodes `rldoctor fix` would set it on one, and they might settle on different networks.
     return Finding(cause, severity, message, evidence, fix, {} if case.spans_nodes else {name: value})

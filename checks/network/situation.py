@@ -1,21 +1,25 @@
 """One process of the job, with all that the network rules need to know of it."""
 
+import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rldoctor.core.findings import Evidence, Severity
-from rldoctor.host.addresses import Lookup, look_up, look_up_own_name, means_this_machine
+from rldoctor.host.addresses import Lookup, means_this_machine
 from rldoctor.host.interfaces import Address, owner, source_address
+from rldoctor.host.nccl import nccl_settings
 from rldoctor.host.peers import awaits_allocation, place_of
-from rldoctor.host.picks import Pick, nccl_settings, picks_for
+from rldoctor.host.picks import Pick, picks_for
 from rldoctor.job.model import Process, Role
-from rldoctor.job.values import Value, known, known_variables
+from rldoctor.job.rank_env import rank_env
+from rldoctor.job.values import Environment, Value, known, known_variables
 from rldoctor.plugin import Context
 
 
 @dataclass(frozen=True)
 class Situation:
     process: Process
+    env: Environment  # of its ranks
     addresses: Sequence[Address]
     hostname: Lookup
     master_setting: Value[str] | None
@@ -39,47 +43,48 @@ class Situation:
 
     @property
     def master_ips(self) -> list[str]:
-        """Without loopback addresses."""
+        """The master's addresses, other than loopback."""
         return [ip for ip in self.master.ips if not means_this_machine(ip)] if self.master else []
 
     @property
     def best_address(self) -> Address | None:
-        """The one on the route to the master, else on the default route, else any that leads outward."""
+        """The address to advise: that on the route to the master, else on the default route, else any outward."""
         routed = (source_address(*self.master_ips), source_address())
         candidates = [*(owner(ip, self.addresses) for ip in routed if ip), *self.addresses]
         return next((address for address in candidates if address and address.outward), None)
 
     def setting_evidence(self, variable: str) -> list[Evidence]:
-        if variable in self.process.env:
-            return [self.process.env[variable].evidence()]
+        if variable in self.env:
+            return [self.env[variable].evidence()]
         if variable in self.nccl:
             return [Evidence(f"{variable} is {self.nccl[variable]} in ~/.nccl.conf or /etc/nccl.conf")]
         return [Evidence(f"{variable} is not set")]
 
 
 def situations(context: Context, addresses: Sequence[Address]) -> list[Situation]:
-    """The trainer's first."""
+    """Describe each process that communicates, the trainer first."""
     processes = sorted(context.job.local_processes, key=lambda process: process.role is not Role.TRAINER)
     communicating = [process for process in processes if process.role is not Role.OTHER or process.nodes]
     return [_situation(context, process, addresses) for process in communicating or processes[:1]]
 
 
 def _situation(context: Context, process: Process, addresses: Sequence[Address]) -> Situation:
-    env = known_variables(process.env)
-    hostname = context.host.once("own name", lambda: look_up_own_name(context.deadline))
+    variables, look_up = rank_env(context.job, process), context.host.look_up
+    env = known_variables(variables)
     setting = process.master_addr or process.env.get("MASTER_ADDR")
     name = known(setting)
-    master = context.host.once(("name", name), lambda: look_up(name, context.deadline)) if name else None
+    master = look_up(name) if name else None
     unstated = 1 if context.job.recognised else place_of(env).count or 1
     elsewhere = context.job.container or awaits_allocation(process.env, context.host.environ)
     return Situation(
         process,
+        variables,
         addresses,
-        hostname,
+        look_up(socket.gethostname()),
         setting,
         master,
         nccl_settings(env),
-        picks_for({name: known(value) for name, value in process.env.items()}, addresses, hostname),
+        picks_for({name: known(value) for name, value in variables.items()}, addresses, look_up),
         known(process.nodes) if process.nodes else unstated,
         traffic_follows=bool(context.options.cluster),
         certain=Severity.WARN if process.conditional or elsewhere else Severity.FAIL,

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from ..children.probe import run_probe
 from ..children.workspace import Workspace
 from ..core.deadline import Deadline
+from .addresses import Lookup, look_up
 from .gpus import GpuInventory, inventory_from
 from .interpreter import MODULES, Interpreter
 
@@ -35,6 +36,9 @@ class Host:
 
     def gpus(self) -> GpuInventory:
         return self.once("gpus", self._read_gpus)
+
+    def look_up(self, name: str) -> Lookup:
+        return self.once(("name", name), lambda: look_up(name, self._deadline))
 
     def _read_interpreter(self, executable: str) -> Interpreter:
         deadline = self._deadline.within(20, share=0.5)

@@ -56,10 +56,6 @@ def look_up(name: str, deadline: Deadline) -> Lookup:
         return Lookup(name, error=error.strerror or str(error), passing=isinstance(error, TimeoutError))
 
 
-def look_up_own_name(deadline: Deadline) -> Lookup:
-    return look_up(socket.gethostname(), deadline)
-
-
 def is_local(host: str, deadline: Deadline) -> bool | None:
     """Whether it names this machine; None if it does not resolve in time."""
     if means_this_machine(host) or host == socket.gethostname():

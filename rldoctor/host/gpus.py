@@ -1,6 +1,7 @@
 """The machine's GPUs, as NVML lists them: in bus order, whatever CUDA_VISIBLE_DEVICES says."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,6 +87,11 @@ class GpuInventory:
     problem: str | None = None
     no_driver: bool = False
     driver_mismatch: bool = False
+
+
+def vllm_loads_newer_cuda(env: Mapping[str, str]) -> bool:
+    """Whether vLLM is told to bring NVIDIA's forward-compatibility libraries in (env_override.py, 0.32)."""
+    return env.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").strip().lower() in ("1", "true")
 
 
 def inventory_from(result: ProbeResult) -> GpuInventory:

@@ -20,6 +20,11 @@ class Address:
     ip: str
     running: bool = True
     uplink: bool = False  # the default route leaves by its interface
+    prefix: int | None = None  # the length of its netmask
+
+    @property
+    def subnet(self) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+        return ipaddress.ip_network(self.ip if self.prefix is None else f"{self.ip}/{self.prefix}", strict=False)
 
     @property
     def loopback(self) -> bool:
@@ -31,7 +36,7 @@ class Address:
 
     @property
     def for_guests(self) -> bool:
-        """OpenShift's `br-ex` and a router's `br-lan` only look like it."""
+        """Whether it serves this machine's containers. OpenShift's `br-ex` and a router's `br-lan` only look so."""
         return not self.uplink and self.interface.startswith(_GUEST_NETWORKS)
 
     @property
@@ -44,7 +49,7 @@ class Address:
 
 
 def local_addresses() -> list[Address]:
-    """In the kernel's order, which decides what NCCL picks: IPv4 first, then by the interface's index."""
+    """List this machine's addresses in the kernel's order, which NCCL follows: IPv4 first, then by interface."""
     import psutil
 
     try:
@@ -55,12 +60,16 @@ def local_addresses() -> list[Address]:
     routed = source_address()
     uplinks = {name for name, entries in interfaces.items() if any(one.address == routed for one in entries)}
     return [
-        Address(name, entry.address.partition("%")[0], name not in down, name in uplinks)
+        Address(name, entry.address.partition("%")[0], name not in down, name in uplinks, _prefix(entry.netmask))
         for family in (socket.AF_INET, socket.AF_INET6)
         for name, entries in interfaces.items()
         for entry in entries
         if entry.family == family
     ]
+
+
+def _prefix(netmask: str | None) -> int | None:
+    return int(ipaddress.ip_address(netmask)).bit_count() if netmask else None
 
 
 def owner(ip: str, addresses: Sequence[Address]) -> Address | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 class RdmaPort:
     device: str
     number: str
-    kind: str  # "InfiniBand", "RoCE" or "RDMA"
+    kind: str  # "InfiniBand", "RoCE", or "RDMA" for any other link type
     state: str  # "ACTIVE", "DOWN", "INIT"...
     physical_state: str
     rate: str
@@ -18,6 +18,11 @@ class RdmaPort:
     @property
     def active(self) -> bool:
         return self.state == "ACTIVE"
+
+    @property
+    def needs_plugin(self) -> bool:
+        """Whether its link type is one that NCCL itself skips, as that of AWS's EFA (net_ib/init.cc, 2.30)."""
+        return self.kind == "RDMA"
 
     def __str__(self) -> str:
         detail = self.rate if self.active else self.physical_state
@@ -40,7 +45,7 @@ def rdma_ports(root: Path = Path("/")) -> list[RdmaPort]:
 
 
 def has_rdma_devices(root: Path = Path("/")) -> bool:
-    """A container sees the host's ports in /sys even where it was not given their device files."""
+    """Whether the ports' device files can be opened. A container sees the ports in /sys even without them."""
     return any(os.access(path, os.R_OK | os.W_OK) for path in root.glob("dev/infiniband/uverbs*"))
 
 
@@ -60,7 +65,7 @@ def selected_by(setting: str, ports: Sequence[RdmaPort]) -> list[RdmaPort]:
 
 
 def _read(path: Path) -> str:
-    """A state is written as `4: ACTIVE`."""
+    """Read one attribute, without the number in a state such as `4: ACTIVE`."""
     try:
         return path.read_text(errors="replace").rpartition(": ")[2].strip()
     except OSError:

@@ -15,7 +15,8 @@ from ..host.gpus import Gpu
 from ..host.interpreter import Interpreter
 from ..host.visibility import VARIABLE
 from ..job.allocation import allocated_gpus, job_gpus
-from ..job.model import Job, Process, Role
+from ..job.model import Job, Process
+from ..job.rank_env import probed_process, rank_env
 from ..job.values import known_variables
 
 
@@ -72,10 +73,10 @@ class Context:
         return [gpu for gpu in job_gpus(self.job, inventory) if gpu in ours]
 
     def probe_env(self, gpus: Sequence[Gpu] = (), process: Process | None = None) -> dict[str, str]:
-        """The environment of that process (by default the trainer), in which CUDA sees only these GPUs."""
-        process = process or min(self.job.processes, key=lambda process: process.role is not Role.TRAINER)
-        unknown = {name: text for name, text in self.host.environ.items() if name in process.env}
-        return {**unknown, **known_variables(process.env), VARIABLE: ",".join(gpu.uuid for gpu in gpus)}
+        """The environment of that process's ranks (by default the trainer's), in which CUDA sees only these GPUs."""
+        env = rank_env(self.job, process or probed_process(self.job))
+        unknown = {name: text for name, text in self.host.environ.items() if name in env}
+        return {**unknown, **known_variables(env), VARIABLE: ",".join(gpu.uuid for gpu in gpus)}
 
     def probe(
         self,

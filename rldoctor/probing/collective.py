@@ -7,7 +7,10 @@ from dataclasses import asdict, dataclass
 from ..children.probe import Probe, ProbeResult
 from ..core.deadline import Deadline
 from ..host.gpus import Gpu
-from ..plugin import Context
+from ..host.interfaces import local_addresses
+from ..host.nccl import COMM_ID, IFNAME, nccl_settings
+from ..host.picks import nccl_pick
+from ..judging.check import Context
 
 STAGES = ("start", "import torch", "open the GPU", "rendezvous", "form the group", "all-reduce", "broadcast", "leave")
 _FROM_A_PEER = r"closed by peer|reset by peer|Broken pipe|[Tt]imed out|timeout|remote process exited|Failed to recv"
@@ -59,15 +62,18 @@ class GroupResult:
 
 
 def start_rank(context: Context, rank: Rank, env: Mapping[str, str]) -> Probe:
-    """Raises OSError."""
-    env = {name: text for name, text in env.items() if name != "NCCL_DEBUG_FILE"}
+    """Start one rank of a test group. Raises OSError."""
+    # With NCCL_COMM_ID our ranks would meet at the job's own address, so only its choice of interface is kept.
+    if COMM_ID in env and (address := nccl_pick(nccl_settings(env), local_addresses(), context.host.look_up).address):
+        env = {IFNAME: f"={address.interface}", **env}
+    env = {name: text for name, text in env.items() if name not in (COMM_ID, "NCCL_DEBUG_FILE")}
     # INFO makes NCCL name its links and the reason for an error; a hang must leave no dump behind.
     logging = {"NCCL_DEBUG": "INFO", "TORCH_NCCL_DUMP_ON_TIMEOUT": "0", "CUDA_CACHE_DISABLE": "1"}
     return Probe(context.workspace, context.job.python, "collective", asdict(rank), {**env, **logging})
 
 
 def run_local_group(context: Context, backend: str, gpus: Sequence[Gpu], deadline: Deadline) -> GroupResult:
-    """One rank on each of these GPUs, or two ranks without."""
+    """Form a group on this machine, with one rank on each of these GPUs, or two ranks without."""
     size, env = len(gpus) or 2, context.probe_env(gpus)
     ranks = [Rank(backend, number, size, device=number, timeout_s=deadline.remaining + 5) for number in range(size)]
     probes = [start_rank(context, rank, env) for rank in ranks]

@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rldoctor.host import hostlist
+from rldoctor.host.addresses import Lookup
 from rldoctor.host.cgroup import Cgroup, read_cgroup
 from rldoctor.host.interfaces import Address
+from rldoctor.host.nccl import nccl_settings
 from rldoctor.host.peers import Place, place_of
-from rldoctor.host.picks import gloo_pick, nccl_pick, nccl_settings, vllm_pick
+from rldoctor.host.picks import gloo_pick, nccl_pick, vllm_pick
 from rldoctor.host.rdma import rdma_ports, selected_by
 
 
@@ -141,12 +143,12 @@ def interface(pick):
     ],
 )
 def test_nccls_choice(setting, picked):
-    assert interface(nccl_pick({"NCCL_SOCKET_IFNAME": setting}, ADDRESSES)) == picked
+    assert interface(nccl_pick({"NCCL_SOCKET_IFNAME": setting}, ADDRESSES, Lookup)) == picked
 
 
 def test_left_to_itself_nccl_prefers_infiniband_and_takes_docker_before_loopback():
-    assert interface(nccl_pick({}, [*ADDRESSES, Address("ib0", "10.2.0.1")])) == "ib0"
-    assert interface(nccl_pick({}, ADDRESSES[:2])) == "docker0"
+    assert interface(nccl_pick({}, [*ADDRESSES, Address("ib0", "10.2.0.1")], Lookup)) == "ib0"
+    assert interface(nccl_pick({}, ADDRESSES[:2], Lookup)) == "docker0"
 
 
 def test_nccls_file_counts_unless_the_variable_is_set(tmp_path):

@@ -1,14 +1,15 @@
 """The `network` check on one node."""
 
 import shlex
+import subprocess
 import sys
 
 import pytest
 
 import rldoctor as api
-import rldoctor_checks.network
 from rldoctor.host import addresses
 from rldoctor.host.rdma import RdmaPort
+from rldoctor_checks.network import fabric as fabric_rules
 from tests.cluster.reports import commands, findings, problems
 from tests.rigs.doctor import check, job_python
 
@@ -76,6 +77,17 @@ class TestOnAMachineOfItsOwn:
         nodes[1].add_interface("docker0", "172.17.0.1/16")
         assert problems(network(nodes[1], TWO_NODES.format(master), **env).json) == expected
 
+    @pytest.mark.parametrize(
+        ("env", "fix"),
+        [
+            ({"NCCL_SOCKET_FAMILY": "AF_INET6"}, "export NCCL_SOCKET_FAMILY=AF_INET"),
+            ({"NCCL_COMM_ID": "10.9.9.9:7000"}, "unset NCCL_COMM_ID"),
+        ],
+    )
+    def test_the_fix_names_the_variable_that_leaves_nccl_no_address(self, machine, env, fix):
+        (finding,) = findings(network(machine, "vllm serve org/model -tp 2", **env).json)
+        assert (finding["severity"], commands(finding)) == ("fail", [fix])
+
     def test_it_needs_no_proc(self, machine):
         hidden = [*machine.prefix, "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /proc; exec "$@"', "sh"]
         run = check("--only", "network,limits", "--python", sys.executable, prefix=hidden)
@@ -120,6 +132,14 @@ def test_an_interface_that_only_the_running_script_knows_is_not_judged(tmp_path,
     assert "network-interface" not in [one.cause for one in in_process(script=tmp_path / "job.sh")]
 
 
+def test_rays_runtime_environment_overrides_the_interface(setenv):
+    setenv(NCCL_SOCKET_IFNAME="nosuch0")
+    verl = "python -m verl.trainer.main_ppo trainer.n_gpus_per_node=2"
+    override = "+ray_kwargs.ray_init.runtime_env.env_vars.NCCL_SOCKET_IFNAME=lo"
+    causes = [[one.cause for one in in_process(command)] for command in (verl, f"{verl} {override}")]
+    assert ["network-interface" in found for found in causes] == [True, False]
+
+
 def test_a_resolver_that_does_not_answer_only_warns(monkeypatch):
     def silent(name, deadline):
         raise TimeoutError("no answer in time")
@@ -128,11 +148,27 @@ def test_a_resolver_that_does_not_answer_only_warns(monkeypatch):
     assert {one.severity for one in in_process(TWO_NODES.format("head"))} == {"warn"}
 
 
-def fabric(monkeypatch, command, states, devices=True):
-    ports = [RdmaPort(f"mlx5_{at}", "1", "InfiniBand", state, "", "") for at, state in enumerate(states)]
-    monkeypatch.setattr(rldoctor_checks.network, "rdma_ports", lambda: ports)
-    monkeypatch.setattr(rldoctor_checks.network, "has_rdma_devices", lambda: devices)
-    return [one for one in in_process(command) if one.cause in ("nccl-transport", "parallel-layout")]
+@pytest.fixture(scope="session")
+def libraries(tmp_path_factory):
+    """A folder with a libibverbs that counts as many devices as VERBS_DEVICES says, and under it a plug-in's."""
+    folder = tmp_path_factory.mktemp("verbs")
+    source = b'#include <stdlib.h>\nvoid ibv_get_device_list(int *count) { *count = atoi(getenv("VERBS_DEVICES")); }'
+    subprocess.run(["cc", "-shared", "-xc", "-o", folder / "libibverbs.so", "-"], input=source, check=True)
+    (folder / "plugin").mkdir()
+    (folder / "plugin" / "libnccl-net.so").symlink_to(folder / "libibverbs.so")
+    return folder
+
+
+@pytest.fixture
+def fabric(monkeypatch, setenv, libraries):
+    def run(command, states, devices=True, kind="InfiniBand"):
+        ports = [RdmaPort(f"mlx5_{at}", "1", kind, state, "", "") for at, state in enumerate(states)]
+        monkeypatch.setattr(fabric_rules, "rdma_ports", lambda: ports)
+        monkeypatch.setattr(fabric_rules, "has_rdma_devices", lambda: devices)
+        return [one for one in in_process(command) if one.cause in ("nccl-transport", "parallel-layout")]
+
+    setenv(LD_LIBRARY_PATH=libraries, VERBS_DEVICES=2)
+    return run
 
 
 @pytest.mark.parametrize(
@@ -143,21 +179,36 @@ def fabric(monkeypatch, command, states, devices=True):
         (["DOWN"], True, {"NCCL_IB_DISABLE": 1}, None),
         (["DOWN", "DOWN"], True, {}, "No RDMA port is active"),
         (["ACTIVE"], False, {}, "/dev/infiniband"),
+        (["ACTIVE"], True, {"VERBS_DEVICES": 0}, "libibverbs has no driver"),
         (["ACTIVE", "DOWN"], True, {"NCCL_IB_HCA": "mlx5_1"}, "selects no active port"),
         (["ACTIVE", "INIT"], True, {"NCCL_IB_HCA": "mlx5_0,mlx5_1"}, "cannot be used"),
     ],
 )
-def test_rdma_ports_across_nodes(monkeypatch, setenv, states, devices, env, words):
+def test_rdma_ports_across_nodes(fabric, setenv, states, devices, env, words):
     setenv(env)
-    found = fabric(monkeypatch, TWO_NODES.format("127.0.0.1"), states, devices)
+    found = fabric(TWO_NODES.format("127.0.0.1"), states, devices)
     assert [words in one.message for one in found] == [True] * bool(words)
 
 
-def test_on_one_node_dead_rdma_ports_do_not_matter(monkeypatch):
-    assert fabric(monkeypatch, "torchrun --nproc-per-node 8 train.py", ["DOWN"]) == []
+def test_active_ports_are_of_no_use_without_libibverbs(fabric, setenv, tmp_path):
+    for name in ("libibverbs.so", "libibverbs.so.1"):  # these hide any that this machine has
+        (tmp_path / name).write_text("no library")
+    setenv(LD_LIBRARY_PATH=tmp_path)
+    (finding,) = fabric(TWO_NODES.format("127.0.0.1"), ["ACTIVE"])
+    assert (finding.severity, "libibverbs is not installed" in finding.message) == ("warn", True)
 
 
-def test_tensor_parallelism_across_nodes_without_rdma_gets_a_better_layout(monkeypatch):
-    (finding,) = fabric(monkeypatch, WIDE_SERVER, [])
+def test_a_link_type_that_nccl_skips_needs_its_providers_plugin(fabric, setenv, libraries):
+    assert [one.cause for one in fabric(WIDE_SERVER, ["ACTIVE"], kind="RDMA")] == ["nccl-transport", "parallel-layout"]
+    setenv(LD_LIBRARY_PATH=f"{libraries}:{libraries}/plugin")
+    assert fabric(WIDE_SERVER, ["ACTIVE"], kind="RDMA") == []
+
+
+def test_on_one_node_dead_rdma_ports_do_not_matter(fabric):
+    assert fabric("torchrun --nproc-per-node 8 train.py", ["DOWN"]) == []
+
+
+def test_tensor_parallelism_across_nodes_without_rdma_gets_a_better_layout(fabric):
+    (finding,) = fabric(WIDE_SERVER, [])
     assert finding.fix.endswith("\n  --tensor-parallel-size 8 --pipeline-parallel-size 2")
-    assert fabric(monkeypatch, WIDE_SERVER, ["ACTIVE"]) == []
+    assert fabric(WIDE_SERVER, ["ACTIVE"]) == []

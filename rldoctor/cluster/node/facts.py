@@ -10,10 +10,10 @@ from functools import partial
 from ...core.deadline import call_within
 from ...core.frameworks import frameworks
 from ...core.masking import mask_value
-from ...host.addresses import look_up_own_name
 from ...host.disks import nearest_existing
 from ...host.interfaces import Address, local_addresses
-from ...host.picks import VARIABLES, Pick, nccl_settings, picks_for
+from ...host.nccl import nccl_settings
+from ...host.picks import INTERFACE_VARIABLES, Pick, picks_for
 from ...host.proxies import is_proxy_variable
 from ...host.rdma import rdma_ports
 from ...job.model import Job, Process, Role
@@ -49,7 +49,9 @@ class Facts:
     def __post_init__(self) -> None:
         """They may be a stranger's."""
         picked = [pick.address for pick in self.picks if pick.address]
-        if len(self.picks) > len(VARIABLES) or any(pick.library not in VARIABLES for pick in self.picks):
+        if len(self.picks) > len(INTERFACE_VARIABLES) or any(
+            pick.library not in INTERFACE_VARIABLES for pick in self.picks
+        ):
             raise ValueError("no such library")
         for address in (*self.addresses, *picked):
             ipaddress.ip_address(address.ip)
@@ -77,7 +79,6 @@ def read_facts(context: Context) -> Facts:
         return Facts(socket.gethostname(), packages)
     env = main_process(context.job).env
     inventory, addresses = context.host.gpus(), local_addresses()
-    hostname = context.host.once("own name", lambda: look_up_own_name(context.deadline))
     return Facts(
         socket.gethostname(),
         packages,
@@ -88,7 +89,7 @@ def read_facts(context: Context) -> Facts:
         any(gpu.usable for gpu in context.gpus()),
         sum(port.active for port in rdma_ports()),
         addresses,
-        picks_for({name: known(value) for name, value in env.items()}, addresses, hostname),
+        picks_for({name: known(value) for name, value in env.items()}, addresses, context.host.look_up),
     )
 
 

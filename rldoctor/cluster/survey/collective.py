@@ -48,22 +48,30 @@ class Collectives:
     def run(self) -> None:
         able = [name for name in self.fleet.live if name in self.facts and self._is_able(name)]
         if len(able) < 2:
-            if any(self._status(name, _CHECK) not in (None, Status.SKIP) for name in self.facts):
+            if any(self._has_run(name) for name in self.facts):
                 self.ledger.note(_CHECK, "not run across nodes: fewer than two are fit for it")
             return
         self._examine("gloo", able)
         with_gpus = [name for name in able if self.facts[name].has_usable_gpu and name in self.fleet.live]
         if len(with_gpus) > 1:
             self._examine("nccl", with_gpus)
+        elif any(self.facts[name].gpus for name in able):
+            self.ledger.note(_CHECK, "NCCL across nodes not proven: fewer than two have a free GPU for the job")
 
     def _status(self, name: str, check_id: str) -> Status | None:
         result = self.ledger.result(name, check_id)
         return result.status if result else None
 
+    def _has_run(self, name: str) -> bool:
+        """Whether the node formed a group of its own, or tried to. It is a skip too where only NCCL was left out."""
+        result = self.ledger.result(name, _CHECK)
+        return result is not None and (result.status is not Status.SKIP or "transports" in result.data)
+
     def _is_able(self, name: str) -> bool:
-        """A node whose fault is known already would only make the others wait."""
+        """Whether to take the node in. One whose fault is known already would only make the others wait."""
         return (
-            self._status(name, _CHECK) in (Status.PASS, Status.WARN)
+            self._has_run(name)
+            and self._status(name, _CHECK) not in (Status.FAIL, Status.ERROR)
             and self._status(name, "network") is not Status.FAIL
         )
 

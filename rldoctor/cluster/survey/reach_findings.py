@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ...core.findings import Evidence, Finding, Severity
 from ...host.addresses import means_this_machine
 from ...host.interfaces import Address, owner
+from ...host.nccl import COMM_ID
 from ...host.picks import GLOO, NCCL, VLLM, Pick, setting_for
 from ...job.model import Job
 from ...job.spread import engine_spans_nodes, may_do_without_gloo
@@ -123,9 +124,11 @@ def _cut_off(ledger: Ledger, found: Blame, heard: Answers, severity: Severity) -
         )
 
 
-def _use(library: str, address: Address) -> str:
-    name, value = setting_for(library, address)
-    if library == VLLM:  # each node's own, so one line has to serve them all
+def _use(pick: Pick, address: Address) -> str:
+    name, value = setting_for(pick, address)
+    if pick.variable == COMM_ID:
+        return f"  unset {COMM_ID}; export {name}={shlex.quote(value)}"
+    if pick.library == VLLM:  # each node's own, so one line has to serve them all
         family = "-6" if ":" in address.ip else "-4"
         lookup = f"ip {family} -o address show {shlex.quote(address.interface)} scope global"
         return f'  export {name}=$({lookup} | awk \'{{sub("/.*", "", $4); print $4; exit}}\')'
@@ -142,7 +145,7 @@ def _wrong_pick(pick: Pick, better: Address | None, evidence: list[Evidence], se
         f"By {why}, {pick.library} will listen on {pick.address}, which no peer can reach. Its"
         " connections across nodes will hang or be refused.",
         evidence,
-        f"Its peers do reach {better.interface}. Set there:\n{_use(pick.library, better)}" if better else "",
+        f"Its peers do reach {better.interface}. Set there:\n{_use(pick, better)}" if better else "",
     )
 
 
