@@ -56,7 +56,8 @@ def local_addresses() -> list[Address]:
         down = {name for name, state in psutil.net_if_stats().items() if not state.isup}
     except OSError:  # it needs /proc
         down = set()
-    interfaces = psutil.net_if_addrs()
+    indices = {name: index for index, name in socket.if_nameindex()}
+    interfaces = dict(sorted(psutil.net_if_addrs().items(), key=lambda item: indices.get(item[0].partition(":")[0], 0)))
     routed = source_address()
     uplinks = {name for name, entries in interfaces.items() if any(one.address == routed for one in entries)}
     return [

@@ -86,7 +86,7 @@ def test_the_fix_stays_inside_a_schedulers_allocation(gpus):
 def probed(tmp_path, gpus, /, *cards, **options):
     """The `gpus` check at `full`, and the devices that its kernel probe was shown."""
     seen = tmp_path / "seen"
-    source = f"import os; open('{seen}', 'w').write(os.environ['CUDA_VISIBLE_DEVICES']); raise SystemExit"
+    source = f"import os; open('{seen}', 'w').write(os.environ['CUDA_VISIBLE_DEVICES']); os._exit(0)"
     result = gpus(*cards, level="full", python=python_with_torch(tmp_path / "env", source), **options)
     return result, seen.read_text().split(",") if seen.exists() else []
 

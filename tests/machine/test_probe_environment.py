@@ -41,7 +41,7 @@ def test_what_ray_gives_its_workers_reaches_a_probe(script, tmp_path, text):
 
 
 def test_a_test_group_keeps_away_from_the_jobs_meeting_place(tmp_path):
-    source = "import os; print({name: text for name, text in os.environ.items() if 'NCCL_' in name}); os._exit(0)"
+    source = "import os; print({name: text for name, text in os.environ.items() if 'NCCL_' in name}); exit()"
     with session(Options(python=python_with_torch(tmp_path, source))) as context:
         rank = start_rank(context, Rank("nccl", 0, 1), {"NCCL_COMM_ID": "127.0.0.1:7000"})
         shown = rank.finish(context.deadline).output
