@@ -49,14 +49,16 @@ def _missing(process: Process) -> Iterator[_Missing]:
         path = resolve(os.path.expanduser(text), process.cwd) if text and "\0" not in text else None
         if text is None or path is None or _exists(path) or process.files.may_create(path):
             continue
-        yield _Missing(named, process, path, _near_miss(text, path))
+        meant = _near_miss(text, path)
+        if meant or not (process.files.ran_own_program and named.use in (PathUse.DATA, PathUse.CHECKPOINT)):
+            yield _Missing(named, process, path, meant)
 
 
 def _is_certain(subject: Subject, missing: _Missing) -> bool:
     """A name that the hub may have, or a path that the job's own nodes or an earlier step may, is only a risk."""
     path = missing.named.path
     is_local_model = missing.named.use is PathUse.MODEL and not is_hub_name(str(path.value)) and not path.origin.default
-    return is_local_model and subject.context.reaches(Level.QUICK)
+    return is_local_model and subject.context.reaches(Level.QUICK) and not missing.process.files.ran_own_program
 
 
 def _fault(subject: Subject, missing: _Missing) -> Finding:

@@ -21,7 +21,7 @@ from .stated_cache import stated_cache_findings
 def run(context: Context) -> Outcome:
     processes = [process for process in context.job.processes if process.model]
     if not processes:
-        return Outcome.skip("no model is named; give the job's script, or --model")
+        return Outcome.skip("no model is named; name one with --model")
     # A sweep starts the same program many times.
     outcomes = list({_gist(outcome): outcome for outcome in (_judge(context, one) for one in processes)}.values())
     worst = Status.worst(outcome.status for outcome in outcomes)

@@ -1,6 +1,8 @@
-import contextlib
+"""`rldoctor run`."""
+
 import errno
 import os
+import signal
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -9,16 +11,19 @@ import click
 
 from ..checking.option_sources import merge_settings
 from ..core.errors import InputError
+from ..core.results import CheckReport
 from ..core.text import one_line
 from ..logs import Explanation
 from ..report import explanation_text
-from ..watch import watch
+from ..watch import Wishes, watch
+from ..watch.starting import readable_twice, script_command
 from . import terminal
 from .checking import COMMAND_SETTINGS, check_options, deliver, run_with_progress
 
 
 @click.command("run", context_settings=COMMAND_SETTINGS)
-@click.option("--hang-after", metavar="SECONDS", help="After this much silence, show where each process is stuck.")
+@click.option("--hang-after", metavar="SECONDS", help="After this long without progress, show where each process is.")
+@click.option("--kill-hung", is_flag=True, default=None, help="Then end the job, and exit with 124.")
 @check_options
 def command(**given: Any) -> None:
     """Check, run the job, and explain if it dies or hangs.
@@ -27,46 +32,57 @@ def command(**given: Any) -> None:
     error. With both --script and a command, the script is checked and the command is run.
     """
     settings = merge_settings(given)
-    script = settings.get("script")
-    if not (settings["command"] or script):
+    if not (settings["command"] or settings.get("script")):
         raise InputError("nothing to run: add -- COMMAND, or --script FILE")
-    if not _may_start({**settings, "command": ()} if script else settings):
-        _say("rldoctor: the job was not started.")
-        sys.exit(1)
-    words = settings["command"] or _run_script(str(script))
+    if settings.get("kill_hung") and "hang_after" not in settings:
+        raise InputError("--kill-hung needs --hang-after SECONDS, to know when the job has hung")
     try:
-        sys.exit(watch(words, settings.get("hang_after"), settings.get("cause_folders", ()), _say, _show))
+        with readable_twice(settings.get("script")) as script:
+            sys.exit(_check_and_run(settings, script))
+    except KeyboardInterrupt:
+        # A shell ends the loop that it is in only if its child dies of the signal; status 130 is not enough.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGINT)
+        raise
+
+
+def _check_and_run(settings: Mapping[str, Any], script: str | None) -> int:
+    """The exit status. Raises KeyboardInterrupt if Ctrl-C ended the checks or the job."""
+    report = _check({**settings, "script": script, "command": ()} if script else settings)
+    if report.exit_code == 1 if report else settings.get("strict"):
+        _say("rldoctor: the job was not started.")
+        return 1
+    words = settings["command"] or script_command(str(script), report.python if report else "python")
+    wishes = Wishes(settings.get("hang_after"), settings.get("kill_hung", False), settings.get("cause_folders", ()))
+    try:
+        exited = watch(words, wishes, _say, _render)
     except OSError as error:
-        _say(one_line(f"rldoctor: {words[0]}: {error.strerror}"))
-        sys.exit(127 if error.errno == errno.ENOENT else 126)
+        _say(one_line(f"rldoctor: {error.filename or words[0]}: {error.strerror}"))
+        return 127 if error.errno == errno.ENOENT else 126
+    if exited.status == -signal.SIGINT and signal.SIGINT in exited.signals_received:
+        raise KeyboardInterrupt
+    return exited.exit_code
 
 
-def _may_start(settings: Mapping[str, Any]) -> bool:
+def _check(settings: Mapping[str, Any]) -> CheckReport | None:
     try:
         report = run_with_progress(settings)
     except InputError:
         raise
     except Exception as error:
         _say(one_line(f"rldoctor: the checks broke, which says nothing of the job: {error!r}"))
-        return not settings.get("strict")
+        return None
     try:
         deliver(report, settings, sys.stderr)
     except InputError as error:
         _say(f"rldoctor: {error}")
-    return report.exit_code != 1
-
-
-def _run_script(path: str) -> list[str]:
-    """By its #! line, whether or not it is executable."""
-    with contextlib.suppress(OSError), open(path, "rb") as script:
-        if (first := script.readline(1000)).startswith(b"#!") and first[2:].strip():
-            return [*os.fsdecode(first[2:]).strip().split(maxsplit=1), path]
-    return ["bash", path]
+    return report
 
 
 def _say(text: str) -> None:
     terminal.show(text, sys.stderr)
 
 
-def _show(explanation: Explanation) -> None:
-    _say(explanation_text.render(explanation, colour=terminal.wants_colour(sys.stderr), width=terminal.width()))
+def _render(explanation: Explanation) -> str:
+    colour, width = terminal.wants_colour(sys.stderr), terminal.width(sys.stderr)
+    return explanation_text.render(explanation, colour=colour, width=width)

@@ -27,6 +27,10 @@ class Files:
     # An earlier step edits files that it picks as it runs, which may be any YAML or JSON file.
     configs_edited: bool = False
     removed: frozenset[str] = frozenset()
+    # An earlier step is a Python program, which may have written data anywhere.
+    ran_own_program: bool = False
+    # Where output is redirected to, with `*` for what only running can tell.
+    redirected: frozenset[str] = frozenset()
 
     def content(self, path: str) -> Text | None:
         """None where the script leaves it as it is on disk."""
@@ -81,6 +85,8 @@ class Files:
             self.reinstalled or other.reinstalled,
             self.configs_edited or other.configs_edited,
             self.removed | other.removed,
+            self.ran_own_program or other.ran_own_program,
+            self.redirected | other.redirected,
         )
 
 

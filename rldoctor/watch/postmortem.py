@@ -1,4 +1,4 @@
-"""Explain a job's death from its output, and from what only the live machine knows."""
+"""Add to the explanation of a job's death what only the live machine knows."""
 
 import contextlib
 import os
@@ -6,17 +6,14 @@ import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ..causes import load_catalogue
 from ..core.findings import Evidence
 from ..host.cgroup import read_cgroup
 from ..host.kernel import recent_kernel_lines
-from ..logs import Confidence, Diagnosis, EmptyLogError, Explanation, explain_paths, explain_text
-from .supervisor import Ending
-from .transcript import Transcript
+from ..logs import Confidence, Diagnosis, Explanation, explain_text
+from .supervisor import Exit
 
-OUTPUT = "job output"
 _BY_SIGNAL: dict[int, str] = {
     **dict.fromkeys((signal.SIGSEGV, signal.SIGILL, signal.SIGFPE, signal.SIGABRT), "native-crash"),
     signal.SIGKILL: "host-oom",
@@ -26,7 +23,6 @@ _BY_SIGNAL: dict[int, str] = {
     signal.SIGXCPU: "resource-limit",
     signal.SIGXFSZ: "resource-limit",
 }
-_RAY_LOGS = ("worker-*.err", "raylet.err", "raylet.out", "gcs_server.err")
 
 
 @dataclass(frozen=True)
@@ -41,60 +37,21 @@ class Baseline:
         return cls(time.time(), read_cgroup().oom_kills)
 
 
-def explain_death(
-    ending: Ending, baseline: Baseline, transcript: Transcript | None, folders: Sequence[str]
+def with_machine_evidence(
+    told: Explanation, ending: Exit, baseline: Baseline, log_files: Sequence[str], folders: Sequence[str]
 ) -> Explanation:
     """The machine is shared, so its records count only where the job's own output leaves the cause open."""
-    told = _from_output(transcript, baseline, folders) if transcript else Explanation()
     said = told.root_cause
     if said and said.confidence == "high":
         return told
     left_open = said is None or said.cause == "unknown" or said.likely_causes or said.cause in _BY_SIGNAL.values()
     found = _from_the_kernel(ending, baseline, folders) if left_open or ending.signal else None
     if found is None and (said is None or said.cause == "unknown"):
-        found = _from_the_signal(ending, baseline, folders) or said or _unexplained(ending, folders)
+        found = _from_a_full_disk(log_files, folders) or _from_the_signal(ending, baseline, folders)
+        found = found or said or _unexplained(ending, folders)
     if found is None or found is said:
         return told
     return replace(told, root_cause=found, symptoms=[*([said] if said else []), *told.symptoms], timeline=())
-
-
-def _from_output(transcript: Transcript, baseline: Baseline, folders: Sequence[str]) -> Explanation:
-    path = str(transcript.finish())
-    try:
-        told = explain_paths([path], cause_folders=folders)
-    except EmptyLogError:
-        return Explanation()
-    is_open = not (told.root_cause and told.root_cause.confidence == "high")
-    if is_open and "ray" in told.frameworks and (ray_logs := _ray_logs(baseline)):
-        told = explain_paths([path, *ray_logs], cause_folders=folders)
-
-    def relabel(evidence: Evidence) -> Evidence:
-        if evidence.file != path:
-            return evidence
-        return replace(evidence, file=OUTPUT, line=evidence.line if transcript.is_whole else None)
-
-    def relabelled(diagnosis: Diagnosis) -> Diagnosis:
-        return replace(diagnosis, evidence=list(map(relabel, diagnosis.evidence)))
-
-    return replace(
-        told,
-        root_cause=relabelled(told.root_cause) if told.root_cause else None,
-        symptoms=list(map(relabelled, told.symptoms)),
-        other=list(map(relabelled, told.other)),
-        timeline=[replace(one, evidence=relabel(one.evidence)) for one in told.timeline if transcript.is_whole],
-    )
-
-
-def _ray_logs(baseline: Baseline) -> list[str]:
-    """This user's, and written to since the job started."""
-    root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
-    found = []
-    for pattern in _RAY_LOGS:
-        for path in Path(root, "ray", "session_latest", "logs").glob(pattern):
-            with contextlib.suppress(OSError):
-                if (status := path.stat()).st_mtime >= baseline.at and status.st_uid == os.getuid():
-                    found.append(str(path))
-    return found
 
 
 def _new_oom_kills(baseline: Baseline) -> int | None:
@@ -102,7 +59,7 @@ def _new_oom_kills(baseline: Baseline) -> int | None:
     return None if now is None or baseline.oom_kills is None else now - baseline.oom_kills
 
 
-def _from_the_kernel(ending: Ending, baseline: Baseline, folders: Sequence[str]) -> Diagnosis | None:
+def _from_the_kernel(ending: Exit, baseline: Baseline, folders: Sequence[str]) -> Diagnosis | None:
     lines = recent_kernel_lines(time.time() - baseline.at)
     logged = explain_text("\n".join(lines), "kernel log", cause_folders=folders).root_cause if lines else None
     if kills := _new_oom_kills(baseline):
@@ -115,7 +72,17 @@ def _from_the_kernel(ending: Ending, baseline: Baseline, folders: Sequence[str])
     return replace(logged, confidence=Confidence.MEDIUM) if logged and logged.cause in may_be_ours else None
 
 
-def _from_the_signal(ending: Ending, baseline: Baseline, folders: Sequence[str]) -> Diagnosis | None:
+def _from_a_full_disk(log_files: Sequence[str], folders: Sequence[str]) -> Diagnosis | None:
+    for path in log_files:
+        with contextlib.suppress(OSError):
+            if os.path.isfile(path) and not os.statvfs(path).f_bavail:
+                message = "The disk under the job's log is full, so its last words may be lost."
+                evidence = [Evidence(f"no space is left for {os.path.realpath(path)}")]
+                return _diagnosis("disk-full", Confidence.MEDIUM, message, evidence, folders)
+    return None
+
+
+def _from_the_signal(ending: Exit, baseline: Baseline, folders: Sequence[str]) -> Diagnosis | None:
     if ending.signal not in _BY_SIGNAL:
         return None
     cause, evidence = _BY_SIGNAL[ending.signal], [Evidence(f"the job {ending.describe()}")]
@@ -127,8 +94,8 @@ def _from_the_signal(ending: Ending, baseline: Baseline, folders: Sequence[str])
     return _diagnosis(cause, confidence, message, evidence, folders)
 
 
-def _unexplained(ending: Ending, folders: Sequence[str]) -> Diagnosis:
-    message = "The job failed, and its output shows no error. If it writes log files, run `rldoctor explain` on them."
+def _unexplained(ending: Exit, folders: Sequence[str]) -> Diagnosis:
+    message = "The job failed, and its output shows no error. If it keeps other logs, run `rldoctor explain` on them."
     return _diagnosis("unknown", Confidence.LOW, message, [Evidence(f"the job {ending.describe()}")], folders)
 
 

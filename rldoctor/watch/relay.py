@@ -4,20 +4,23 @@ import contextlib
 import fcntl
 import os
 import select
+import stat
 import subprocess
 import termios
+from collections.abc import Callable
 
 BLOCK = 1 << 18
-# Waits on its standard error. A line means that the job is over and its daemons' output goes nowhere; the end of the
-# pipe means that we died, and it takes over. Either way no writer gets SIGPIPE, and it ends with the last of them.
-_UNDERSTUDY = "if read -r _ <&2; then exec cat >/dev/null; fi; exec cat"
+# Waits for the end of its standard error, which comes when we exit or die, and then takes our place. So no writer gets
+# SIGPIPE, and nothing is lost of what the job left running in the background.
+_UNDERSTUDY = "read -r _ <&2; exec cat"
 
 
 class Relay:
     """A pipe, or a pseudo-terminal if `target` is a terminal, that leads from the job to `target`."""
 
-    def __init__(self, target: int) -> None:
+    def __init__(self, target: int, say: Callable[[str], None]) -> None:
         self.target = target
+        self._say: Callable[[str], None] | None = say
         self.is_terminal = os.isatty(target)
         self.source, self.job_end = _terminal() if self.is_terminal else os.pipe()
         self.open = True
@@ -54,8 +57,10 @@ class Relay:
             _write_all(self.target, block)
         except BrokenPipeError:  # our reader left, which the job must notice as it would have without us
             self._end()
-        except OSError:  # a full disk or a terminal that hung up; the job goes on
-            pass
+        except OSError as error:  # such as a terminal that hung up; the job goes on
+            if self._say:
+                self._say(f"rldoctor: the job's output is being lost: {error.strerror}")
+            self._say = None
         return block
 
     def hand_over(self) -> None:
@@ -64,12 +69,6 @@ class Relay:
             self.open = False
             os.close(self._cue)
             os.close(self.source)
-
-    def close(self) -> None:
-        if self.open:
-            with contextlib.suppress(OSError):
-                os.write(self._cue, b"\n")
-            self.hand_over()
 
     def _end(self) -> None:
         self._understudy.kill()
@@ -94,7 +93,13 @@ def _write_all(descriptor: int, block: bytes) -> None:
             select.select([], [descriptor], [])
 
 
-def open_relays() -> tuple[Relay, Relay]:
-    """For standard output and error. They are one if both lead to the same place, which keeps their order."""
-    output = Relay(1)
-    return output, output if os.path.sameopenfile(1, 2) else Relay(2)
+def needs_relay(target: int) -> bool:
+    """A file or a device is given to the job itself, so that it learns of a full disk as it would without us."""
+    status = os.fstat(target)
+    if stat.S_ISCHR(status.st_mode):
+        return os.isatty(target) or os.path.samestat(status, os.stat(os.devnull))
+    return not (stat.S_ISREG(status.st_mode) and os.access(path_of(target), os.R_OK))
+
+
+def path_of(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"

@@ -1,4 +1,4 @@
-"""Where each process of a silent job is, grouped so that the odd one shows."""
+"""Where each process of a stuck job is, grouped so that the odd one shows."""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ import psutil
 
 from ..children.workspace import Workspace
 from ..core.deadline import Deadline
-from ..core.text import count, duration, one_line
+from ..core.text import count, one_line
 
 _FRAMES = 6
 _MOST_NAMED = 8
@@ -30,15 +31,14 @@ class _Sighting:
     waits_for_children: bool
 
 
-def describe_stuck(pid: int, silent_s: float, workspace: Workspace) -> str:
+def describe_stuck(processes: Sequence[psutil.Process], workspace: Workspace) -> str:
     spy = shutil.which("py-spy") or shutil.which("py-spy", path=os.path.dirname(sys.executable))
-    root = psutil.Process(pid)
     with ThreadPoolExecutor(8) as pool:
-        seen = pool.map(lambda process: _look_at(process, spy, workspace), [root, *root.children(recursive=True)])
+        seen = pool.map(lambda process: _look_at(process, spy, workspace), processes)
     groups: dict[tuple[bool, str, str, tuple[str, ...]], list[_Sighting]] = {}
     for one in filter(None, seen):
         groups.setdefault((one.waits_for_children, one.program, one.state, one.stack), []).append(one)
-    lines = [f"rldoctor: no output for {duration(silent_s)}. The job is left running. Its processes, rarest first:"]
+    lines = []
     for _, members in sorted(groups.items(), key=lambda group: (group[0][0], len(group[1]), "stop" not in group[0][2])):
         first = members[0]
         names = ", ".join(one.name for one in members[:_MOST_NAMED]) + (", ..." if members[_MOST_NAMED:] else "")

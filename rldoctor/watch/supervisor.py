@@ -4,12 +4,13 @@ import os
 import select
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..children.probe import signal_name
-from .relay import Relay, open_relays
+from .relay import Relay, needs_relay, path_of
 from .signals import SignalForwarder
+from .starting import start
 
 _TICK_S = 0.05
 # After the command's exit: how long to wait for last words, and how much to take from a daemon that never stops.
@@ -18,9 +19,13 @@ _LAST_WORDS_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Ending:
+class Exit:
+    """How the job's command ended."""
+
     status: int  # negative for a signal
     signals_received: Sequence[int]
+    # Something that it started still holds its output open.
+    left_running: bool = False
 
     @property
     def exit_code(self) -> int:
@@ -38,55 +43,53 @@ class Ending:
 
 
 class Supervisor:
-    """`on_output` gets a stream's number and each block. `on_silence` gets the job's pid, once for each silence."""
+    """`on_output` gets a stream's number and each block that is relayed. `on_tick` gets the job's pid, often."""
 
     def __init__(
-        self, on_output: Callable[[int, bytes], None], on_silence: Callable[[int], None], hang_after: float | None
+        self, on_output: Callable[[int, bytes], None], on_tick: Callable[[int], None], say: Callable[[str], None]
     ) -> None:
-        self._on_output = on_output
-        self._on_silence = on_silence
-        self._hang_after = hang_after
-        self._output, self._errors = open_relays()
-        self._relays = list(dict.fromkeys([self._output, self._errors]))
+        self._on_output, self._on_tick, self._say = on_output, on_tick, say
+        # Streams that lead to the same place are one, which keeps their order.
+        self._streams = (1,) if os.path.sameopenfile(1, 2) else (1, 2)
+        self._relays = [Relay(stream, say) for stream in self._streams if needs_relay(stream)]
+        self._ends = {relay.target: relay.job_end for relay in self._relays}
 
-    def run(self, command: Sequence[str]) -> Ending:
+    @property
+    def files(self) -> dict[int, str]:
+        """The streams that the job writes without us, each with a path to read it back by."""
+        return {stream: path_of(stream) for stream in self._streams if stream not in self._ends}
+
+    def run(self, command: Sequence[str], env: Mapping[str, str], on_start: Callable[[int], None]) -> Exit:
         """Raises OSError if the command cannot be started."""
-        env = dict(os.environ)
-        if self._hang_after:
-            env.setdefault("PYTHONUNBUFFERED", "1")  # into a pipe Python writes in blocks, which looks like silence
         signals = SignalForwarder(self._resize)
         try:
-            # Descriptors that we inherited, such as MPI's, are the job's.
-            job = subprocess.Popen(
-                command, stdout=self._output.job_end, stderr=self._errors.job_end, env=env, close_fds=False
-            )
+            job = start(command, env, self._ends.get(1, 1), self._ends.get(self._streams[-1], 2))
             signals.start(job)
             for relay in self._relays:
                 os.close(relay.job_end)
             try:
+                on_start(job.pid)
                 self._follow(job)
             except Exception as error:
-                for relay in self._relays:
-                    relay.hand_over()
-                os.write(2, f"rldoctor: stopped watching, and the job goes on: {error!r}\n".encode())
-            return Ending(job.wait(), signals.received)
+                self._hand_over()
+                self._say(f"rldoctor: stopped watching, and the job goes on: {error!r}")
+            return Exit(job.wait(), signals.received, any(relay.open for relay in self._relays))
         finally:
             signals.stop()
-            for relay in self._relays:
-                relay.close()
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        for relay in self._relays:
+            relay.hand_over()
 
     def _resize(self) -> None:
         for relay in self._relays:
             relay.copy_size()
 
     def _follow(self, job: "subprocess.Popen[bytes]") -> None:
-        last_output: float | None = time.monotonic()
         while job.poll() is None:
-            if self._pass_on(self._ready(_TICK_S)):
-                last_output = time.monotonic()
-            elif self._hang_after and last_output and time.monotonic() - last_output >= self._hang_after:
-                last_output = None
-                self._on_silence(job.pid)
+            self._pass_on(self._ready(_TICK_S))
+            self._on_tick(job.pid)
         patience, room = _LAST_WORDS_S, _LAST_WORDS_BYTES
         while patience > 0 and room > 0 and any(relay.open for relay in self._relays):
             asked = time.monotonic()

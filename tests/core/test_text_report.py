@@ -80,11 +80,17 @@ def test_a_sweep_draws_one_warning_for_its_missing_paths(static):
     assert [one.text[-14:] for one in warning.evidence] == [f"sets/{n}.parquet" for n in (1, 2, 3)]
 
 
+@pytest.mark.parametrize(("step", "warnings"), [("python -m tools.tables", 0), ("python -m pip list", 1), ("ls", 1)])
+def test_data_that_an_earlier_step_may_write_draws_no_warning(static, step, warnings):
+    assert len(missing_paths(static(f"{step}\n{VERL.format('sets/train.parquet')}"))) == warnings
+
+
 def test_a_job_that_was_not_understood_is_said_to_be_in_the_last_line(static):
     report = static("./launch --fast\n")
     assert "not understood" in str(report).splitlines()[-1]
     assert "not understood" in check_markdown.render(report)
     assert "Nothing failed" not in str(report)
+    assert not any("give the job" in one.summary or "--script" in one.summary for one in report.checks)
     assert "not understood" not in str(static(BAD_BATCH))
 
 

@@ -7,13 +7,12 @@ import pytest
 
 from lab import memory_limit
 from rldoctor.watch.transcript import Transcript
-from tests.rigs.doctor import COMMAND, clean_env, missing, rldoctor
+from tests.rigs.doctor import missing, rldoctor
 from tests.rigs.local import is_gone, neighbour, plugin
-from tests.rigs.namespaces import wait_until
+from tests.watch.running import RUN, start
 
 pytestmark = pytest.mark.slow
 
-RUN = ["run", "--only", "proxy"]
 COUNTS_SIGNALS = """
 import signal, sys, time
 got = []
@@ -26,29 +25,6 @@ time.sleep(1)
 print(*got)
 sys.exit(42)
 """
-RANKS = """
-import os, subprocess, sys, time
-def in_all_reduce(): time.sleep(600)
-def in_reward_function(): time.sleep(600)
-if "RANK" in os.environ:
-    sys.stdout.write("started\\n")
-    (in_reward_function if os.environ["RANK"] == "2" else in_all_reduce)()
-ranks = [subprocess.Popen([sys.executable, __file__], env={**os.environ, "RANK": str(rank)}) for rank in range(4)]
-sys.stdin.read()
-for rank in ranks:
-    rank.kill()
-"""
-
-
-def start(*command, options=(), **streams):
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
-    return subprocess.Popen(
-        [*COMMAND, *RUN, *options, "--", *map(str, command)],
-        env=clean_env(),
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        **streams,
-    )
 
 
 def test_bytes_input_and_status_pass_through():
@@ -119,12 +95,12 @@ def test_a_signal_reaches_the_job_once(send, number):
     assert (job.communicate()[0], job.returncode) == (b"%d\n" % number, 42)
 
 
-def test_it_returns_while_a_daemon_keeps_the_pipes_and_the_daemon_lives_on(tmp_path):
-    daemon = f"while [ ! -e {tmp_path}/go ]; do echo tick; sleep 0.05; done; echo last && touch {tmp_path}/survived"
-    job = start("sh", "-c", f"({daemon}) &")
-    job.communicate(timeout=120)
+def test_it_returns_while_a_trainer_runs_in_the_background_and_none_of_its_output_is_lost(tmp_path):
+    job = start("sh", "-c", f"(while [ ! -e {tmp_path}/go ]; do sleep 0.05; done; echo late; echo later >&2) &")
+    assert job.wait(120) == 0
     (tmp_path / "go").touch()
-    assert wait_until((tmp_path / "survived").exists, "the daemon")
+    out, err = job.communicate()
+    assert (out, err.endswith(b"is not watched.\nlater\n")) == (b"late\n", True)
 
 
 def test_the_job_and_its_output_survive_our_death():
@@ -141,22 +117,6 @@ def test_a_reader_that_leaves_reaches_the_job_as_sigpipe():
     job.stdout.readline()
     job.stdout.close()
     assert job.wait(120) == 128 + signal.SIGPIPE
-
-
-def test_a_hang_shows_the_odd_rank_and_leaves_the_job_running(tmp_path):
-    (tmp_path / "job.py").write_text(RANKS)
-    job = start(sys.executable, tmp_path / "job.py", options=["--hang-after", "4"])
-    assert [job.stdout.readline() for _ in range(4)] == [b"started\n"] * 4, "Python must not buffer"
-    lines = []
-    while not any("3 processes" in line or "4 processes" in line for line in lines):
-        lines.append(job.stderr.readline().decode())
-        assert lines[-1], "".join(lines)
-    assert job.poll() is None
-    report = "".join(lines) + job.communicate()[1].decode()
-    assert job.returncode == 0
-    if os.geteuid():
-        pytest.skip("py-spy needs the right to attach")
-    assert report.index("rank 2 (pid") < report.index("in_reward_function") < report.index("3 processes")
 
 
 def test_a_long_transcript_keeps_its_start_and_end(tmp_path):

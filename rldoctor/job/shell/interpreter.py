@@ -219,9 +219,14 @@ class Interpreter(Flow):
             self._write_to(redirect, content if _is_output(redirect) else None)
 
     def _write_to(self, redirect: nodes.Redirect, content: Text | None) -> None:
-        writes = redirect.operator in (">", ">>", ">|", "&>", "&>>")
-        if writes and (target := as_bash_sees(self.text(redirect.target.parts))):
+        if redirect.operator not in (">", ">>", ">|", "&>", "&>>"):
+            return
+        name = self.text(redirect.target.parts)
+        if target := as_bash_sees(name):
             self._store(target, None if redirect.operator.endswith(">>") else content)
+        pattern = resolve(target or with_holes(name).replace(HOLE, "*"), self.state.cwd)
+        if pattern and pattern.rpartition("/")[2].strip("*"):
+            self.state.files = replace(self.state.files, redirected=self.state.files.redirected | {pattern})
 
     def _store(self, target: str, content: Text | None) -> None:
         if (path := resolve(target, self.state.cwd)) and not path.startswith("/dev/"):

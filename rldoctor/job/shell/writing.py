@@ -47,6 +47,7 @@ def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> 
         if (path := resolve(target, state.cwd)) and (path in files.written or os.path.isfile(path)):
             files = files.with_written(path, unknown_text(f"`{name}` decides what it holds"))
     files = replace(files, reinstalled=files.reinstalled or _reinstalled(words))
+    files = replace(files, ran_own_program=files.ran_own_program or _is_own_program(words))
     texts = [word.text.rpartition("=")[2] for word in words[1:] if not word.why_unknown]
     paths = {path for text in texts if text[:1] not in ("", "-") and (path := resolve(text, state.cwd))}
     if name == "mkdir":
@@ -60,6 +61,15 @@ def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> 
     copies_here = name in ("cp", "mv", "rsync", "scp", "ln") and (state.cwd in paths or words[-1].why_unknown != "")
     handed = paths - {state.cwd, "/"}
     return replace(files, handed=files.handed | handed, anywhere=files.anywhere or prepares or copies_here)
+
+
+def _is_own_program(words: Sequence[Argument]) -> bool:
+    """A Python file or module, other than pip and the frameworks' own."""
+    texts = [word.text + word.suffix for word in words[:5]]
+    if "-m" in texts[:-1]:
+        known = {"pip", *(one.module for one in frameworks().values())}
+        return texts[texts.index("-m") + 1].partition(".")[0] not in known
+    return any(text.endswith(".py") for text in texts) and any("python" in text for text in texts)
 
 
 def _edits_in_place(words: Sequence[Argument]) -> bool:

@@ -1,0 +1,46 @@
+"""Read the running job's output for signs of life, and for the failures that never crash."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from ..logs import Diagnosis
+
+# Time in which we did not look, being stopped by Ctrl-Z or held up by a slow reader, is not the job's.
+_LONGEST_STEP_S = 1.0
+# Reading must never slow the job down, so it may take this share of the time, after a first allowance.
+_SHARE_OF_TIME = 0.2
+_ALLOWANCE_S = 2.0
+
+
+class Lookout:
+    """Until the job has shown progress, any output is a sign of life. From then on only progress is."""
+
+    def __init__(self, cause_folders: Sequence[str], on_trouble: Callable[[Diagnosis], None]) -> None:
+        self.has_progressed = False
+        self._told: set[str] = set()
+        self._lock = threading.Lock()
+        self._on_trouble = on_trouble
+        self._idle_s = 0.0
+        self._spare_s = _ALLOWANCE_S
+        self._last_look = time.monotonic()
+
+    def read(self, stream: int | str, block: bytes) -> None:
+        """Take the next block of a stream or a file. Each kind of trouble is told once."""
+        with self._lock:
+            if block:
+                self._idle_s = 0.0
+
+    def tell(self, trouble: Diagnosis) -> None:
+        if trouble.cause not in self._told:
+            self._told.add(trouble.cause)
+            self._on_trouble(trouble)
+
+    def idle_s(self) -> float:
+        """The time since the last sign of life. It must be asked several times a second."""
+        with self._lock:
+            now = time.monotonic()
+            passed, self._last_look = now - self._last_look, now
+            self._spare_s = min(_ALLOWANCE_S, self._spare_s + passed * _SHARE_OF_TIME)
+            self._idle_s += min(passed, _LONGEST_STEP_S)
+            return self._idle_s
