@@ -22,7 +22,7 @@ def run(context: Context) -> Outcome:
         _deciding(context, process): layout_of(process) for process in reversed(context.job.processes) if process.engine
     }
     if not layouts:
-        return Outcome.skip("no rollout layout is stated; give the job's script, or --tp, --pp or --executor")
+        return Outcome.skip("no rollout layout is stated; give one with --tp, --pp or --executor")
     outcomes = [(layout.process, _judge(context, layout)) for layout in reversed(layouts.values())]
     findings = [finding for process, outcome in outcomes for finding in _doubted(outcome.findings, process.conditional)]
     # "vLLM 0.9.1 accepts A, B" names its subject once.
