@@ -13,12 +13,11 @@ from rldoctor.job.reading.base import is_hub_name
 from rldoctor.job.values import known
 from rldoctor.judging.rules import Faults, Rule, Subject
 from rldoctor.models import model_of, model_on_disk
+from rldoctor.models.hub import offline_switch
 from rldoctor.plugin import Evidence, Level
 
 from .paths import is_judged_here
 
-_OFFLINE = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
-_ON = ("1", "ON", "YES", "TRUE")
 _MOST_FILES = 64  # each costs a round trip on a network file system
 _HEADER_LIMIT = 32 << 20
 _LFS_POINTER = b"version "
@@ -31,7 +30,7 @@ def _sees_the_disk(subject: Subject) -> bool:
 
 def offline_model_is_cached(subject: Subject) -> Faults:
     process, name = subject.process, known(subject.process.model)
-    offline = next((value for key in _OFFLINE if (known(value := process.env.get(key)) or "").upper() in _ON), None)
+    offline = offline_switch(process)
     if not (offline and name and is_hub_name(name) and _sees_the_disk(subject)):
         return
     if model_on_disk(process) or os.path.exists(resolve(name, process.cwd) or ""):

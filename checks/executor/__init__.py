@@ -19,7 +19,9 @@ from .vllm_rules import NEWEST_KNOWN, OLDEST_KNOWN, Vllm, argument_findings, hea
 def run(context: Context) -> Outcome:
     # A sweep starts the same engine many times.
     layouts = {
-        _deciding(context, process): layout_of(process) for process in reversed(context.job.processes) if process.engine
+        _deciding(context, process): layout_of(process, context.model(process))
+        for process in reversed(context.job.processes)
+        if process.engine
     }
     if not layouts:
         return Outcome.skip("no rollout layout is stated; give one with --tp, --pp or --executor")

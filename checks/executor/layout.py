@@ -1,13 +1,12 @@
 """One rollout engine's parallel layout, and the ways to change it."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from rldoctor.core.findings import Evidence
 from rldoctor.job.edits import engine_edit, to_paste
 from rldoctor.job.model import Engine, Process
 from rldoctor.job.values import Value, known
-from rldoctor.models import Model, model_of, tensor_parallel_sizes
+from rldoctor.models import Model, tensor_parallel_sizes
 
 
 @dataclass(frozen=True)
@@ -19,15 +18,12 @@ class Layout:
     tp: int
     pp: int
     executor: str | None
+    model: Model | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         executor = f"the {self.executor} executor" if self.executor else "its default executor"
         tp = "?" if self.engine.tp and self.engine.tp.value is None else self.tp
         return f"TP {tp} x PP {self.pp} with {executor}"
-
-    @cached_property
-    def model(self) -> Model | None:
-        return model_of(self.process)
 
     @property
     def model_name(self) -> str:
@@ -65,9 +61,10 @@ class Layout:
         return f"{advice}, and split the model by tensor parallelism alone:" + to_paste(no_pp, larger_tp)
 
 
-def layout_of(process: Process) -> Layout:
+def layout_of(process: Process, model: Model | None = None) -> Layout:
     engine = process.engine or Engine()
-    return Layout(process, engine, max(known(engine.tp) or 1, 1), max(known(engine.pp) or 1, 1), known(engine.executor))
+    tp, pp = max(known(engine.tp) or 1, 1), max(known(engine.pp) or 1, 1)
+    return Layout(process, engine, tp, pp, known(engine.executor), model)
 
 
 def unknown_setting(layout: Layout) -> Value[object] | None:

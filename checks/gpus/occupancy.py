@@ -17,16 +17,16 @@ from .for_probes import subject
 def occupancy_findings(context: Context, claim: Claim) -> list[Finding]:
     groups: dict[Severity, list[Gpu]] = {}
     for gpu in claim.gpus:
-        if gpu.occupied or _desktop_is_in_the_way(claim.process, gpu):
+        if gpu.occupied or _desktop_is_in_the_way(context, claim.process, gpu):
             groups.setdefault(_severity(context, claim, gpu), []).append(gpu)
     return [_finding(context, claim, severity, gpus) for severity, gpus in groups.items()]
 
 
-def _desktop_is_in_the_way(process: Process, gpu: Gpu) -> bool:
+def _desktop_is_in_the_way(context: Context, process: Process, gpu: Gpu) -> bool:
     """Whether the job would fit on this card but for the desktop that it shows."""
     if not (gpu.shows_desktop and gpu.total and gpu.used):
         return False
-    return gpu.total - gpu.used < (_least_need(process) or 0) <= gpu.total
+    return gpu.total - gpu.used < (_least_need(context, process) or 0) <= gpu.total
 
 
 def _tenants(gpu: Gpu) -> list[ProcessInfo]:
@@ -60,17 +60,16 @@ def _leaves_no_room(context: Context, process: Process, gpu: Gpu) -> bool:
         return not any("mps-server" in tenant.command or not tenant.pid for tenant in _tenants(gpu))
     if gpu.used is None or not gpu.total:
         return False
-    need = _least_need(process)
+    need = _least_need(context, process)
     return gpu.used > gpu.total / 2 if need is None else need > gpu.total - gpu.used
 
 
-def _least_need(process: Process) -> int | None:
+def _least_need(context: Context, process: Process) -> int | None:
     if not process.model:
         return None
-    from rldoctor.models import model_of
     from rldoctor.models.budget import least_bytes_per_gpu
 
-    model = model_of(process)
+    model = context.model(process)
     return least_bytes_per_gpu(process, model) if model else None
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from rldoctor.core.text import size
 from rldoctor.job.model import Engine, Process
 from rldoctor.job.values import Origin, Value, known
-from rldoctor.models import Model, is_edited, model_on_disk
+from rldoctor.models import Model, is_edited
 from rldoctor.models.budget import within_reason
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
 
@@ -46,7 +46,7 @@ def _summary(outcomes: list[Outcome]) -> str:
 
 def _judge(context: Context, process: Process) -> Outcome:
     assert process.model
-    name, model = process.model.value, model_on_disk(process)
+    name, model = process.model.value, context.model_named(process, process.model.value or "")
     if name is None:
         return Outcome.skip(process.model.evidence().text)
     if model is not None and is_edited(model, process):

@@ -31,6 +31,10 @@ class Files:
     ran_own_program: bool = False
     # Where output is redirected to, with `*` for what only running can tell.
     redirected: frozenset[str] = frozenset()
+    # An earlier step installs packages, whichever they are.
+    installs: bool = False
+    # The programs that an earlier step logs in with or sets up, such as `wandb` and `hf`.
+    logins: frozenset[str] = frozenset()
 
     def content(self, path: str) -> Text | None:
         """None where the script leaves it as it is on disk."""
@@ -87,6 +91,8 @@ class Files:
             self.removed | other.removed,
             self.ran_own_program or other.ran_own_program,
             self.redirected | other.redirected,
+            self.installs or other.installs,
+            self.logins | other.logins,
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..children.probe import ProbeResult, run_probe
 from ..children.workspace import Workspace
@@ -17,7 +17,13 @@ from ..host.visibility import VARIABLE
 from ..job.allocation import allocated_gpus, job_gpus
 from ..job.model import Job, Process
 from ..job.rank_env import probed_process, rank_env
-from ..job.values import known_variables
+from ..job.values import known, known_variables
+
+if TYPE_CHECKING:
+    from ..models import Model
+    from ..models.hub import Fetched
+
+_HUB_S = 30
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,41 @@ class Context:
         inventory = self.host.gpus()
         ours = allocated_gpus(inventory, self.host.environ)
         return [gpu for gpu in job_gpus(self.job, inventory) if gpu in ours]
+
+    def model(self, process: Process) -> "Model | None":
+        """The model as the process will find it. None where it can't be read, or the script edits its config."""
+        from ..models import is_edited
+
+        model = self.model_named(process, known(process.model) or "")
+        return None if model is None or is_edited(model, process) else model
+
+    def model_named(self, process: Process, name: str) -> "Model | None":
+        """From a folder or the hub's cache, as it is now; failing that, from the `hub_copy`."""
+        from ..models.finder import find_model, read_model
+
+        if model := find_model(name, process.cwd, known_variables(process.env)):
+            return model
+        copy = self.hub_copy(process, name)
+        return read_model(name, copy.folder) if copy else None
+
+    def hub_copy(self, process: Process, name: str) -> "Fetched | None":
+        """Fetch a hub model's config and tokenizer into scratch, once for all checks.
+
+        None below `full`, with `--skip model`, and where the process would not ask the hub.
+        """
+        if not self.reaches(Level.FULL) or "model" in self.options.skip:
+            return None
+        from ..models.hub import Fetched, fetch, will_ask_hub
+
+        def probe(arguments: Mapping[str, Any], env: Mapping[str, str]) -> ProbeResult:
+            self.progress(f"fetching the config and tokenizer of {name}")
+            return self.probe("hub", arguments, self.deadline.within(_HUB_S, share=0.3), env)
+
+        def get() -> Fetched:
+            return fetch(name, self.workspace.folder("hub"), self.probe_env(process=process), probe)
+
+        has_client = will_ask_hub(process, name) and self.python.package("huggingface-hub")
+        return self.host.once(("hub", name), get) if has_client else None
 
     def probe_env(self, gpus: Sequence[Gpu] = (), process: Process | None = None) -> dict[str, str]:
         """The environment of that process's ranks (by default the trainer's), in which CUDA sees only these GPUs."""

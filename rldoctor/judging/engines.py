@@ -9,7 +9,7 @@ from ..job.files import shown
 from ..job.model import Engine
 from ..job.values import Value
 from ..job.wiring import ray_head_of
-from ..models import Model, model_of, tensor_parallel_problem
+from ..models import Model, tensor_parallel_problem
 from .rules import Inapplicable, Subject
 
 _ALLOWS_LONGER = {"vllm": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "sglang": "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"}
@@ -53,5 +53,5 @@ def is_reshaped(engine: Engine) -> bool:
 
 def other_tp(subject: Subject, tp: Value[int] | None, fits: Callable[[int], bool]) -> list[str]:
     """Edits to the nearest sizes that fit the GPUs, and the model's heads where those are known."""
-    model = model_of(subject.process)
+    model = subject.context.model(subject.process)
     return subject.nearest(tp, lambda size: fits(size) and not (model and tensor_parallel_problem(model, size)))

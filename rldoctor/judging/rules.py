@@ -15,8 +15,8 @@ from ..job.edits import to_paste
 from ..job.model import Process
 from ..job.reading.base import is_hub_name
 from ..job.settings import Fit, Release, Settings, assignment
-from ..job.values import Origin, Value, known, known_variables
-from ..models import Model, find_model, is_edited
+from ..job.values import Origin, Value, known
+from ..models import Model, is_edited
 from .check import Context
 
 T = TypeVar("T")
@@ -138,7 +138,7 @@ class Subject:
             raise Inapplicable
         if name.value is None:
             raise Undecided(name)
-        model = find_model(name.value, self.process.cwd, known_variables(self.process.env))
+        model = self.context.model_named(self.process, name.value)
         if model is None:
             raise ModelUnseen(name)
         if is_edited(model, self.process):

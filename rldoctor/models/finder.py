@@ -12,19 +12,26 @@ from ..job.values import known, known_variables
 from .config import read_json
 from .model import CONFIG_FILE, Model
 
-_CONFIG_LIMIT = 16 << 20  # quantised models list thousands of modules
+CONFIG_LIMIT = 16 << 20  # quantised models list thousands of modules
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
-def find_model(name_or_path: str, cwd: str | None, env: Mapping[str, str]) -> Model | None:
-    """From a folder, or by its hub name from the cache that `env` points at. None where it can't be read."""
+def find_folder(name_or_path: str, cwd: str | None, env: Mapping[str, str]) -> Path | None:
+    """The folder itself, or that of a hub name in the cache that `env` points at."""
     if not name_or_path:
         return None
-    folder: Path | None = Path(cwd or "", _at_home(name_or_path, env))
-    if not os.path.isdir(folder or ""):
-        folder = _cached(name_or_path, Path(cwd or "", _hub_cache(env)))
-    config = read_json(folder / CONFIG_FILE, _CONFIG_LIMIT) if folder else None
-    return Model(name_or_path, folder, config) if folder and config else None
+    folder = Path(cwd or "", at_home(name_or_path, env))
+    return folder if os.path.isdir(folder) else _cached(name_or_path, Path(cwd or "", _hub_cache(env)))
+
+
+def read_model(name: str, folder: Path | None) -> Model | None:
+    """None where its config.json can't be read."""
+    config = read_json(folder / CONFIG_FILE, CONFIG_LIMIT) if folder else None
+    return Model(name, folder, config) if folder and config else None
+
+
+def find_model(name_or_path: str, cwd: str | None, env: Mapping[str, str]) -> Model | None:
+    return read_model(name_or_path, find_folder(name_or_path, cwd, env))
 
 
 def model_on_disk(process: Process) -> Model | None:
@@ -44,7 +51,7 @@ def is_edited(model: Model, process: Process) -> bool:
     return process.files.content(path) is not None
 
 
-def _at_home(path: str, env: Mapping[str, str]) -> str:
+def at_home(path: str, env: Mapping[str, str]) -> str:
     if path.partition("/")[0] != "~":
         return path
     return (env.get("HOME") or os.path.expanduser("~")) + path[1:]
@@ -58,7 +65,7 @@ def _hub_cache(env: Mapping[str, str]) -> str:
         ("HF_HOME", "/hub"),
         ("XDG_CACHE_HOME", "/huggingface/hub"),
     )
-    return _at_home(next((env[name] + rest for name, rest in places if env.get(name)), "~/.cache/huggingface/hub"), env)
+    return at_home(next((env[name] + rest for name, rest in places if env.get(name)), "~/.cache/huggingface/hub"), env)
 
 
 def _cached(name: str, cache: Path) -> Path | None:

@@ -25,6 +25,7 @@ _EDITOR = re.compile(
 _OUTPUT_FLAG = re.compile(r"(?:-[oO]|--(?:out|dest|dst|save)[\w-]*)=")
 _CODE_WRITES = re.compile(r"""write|dump|save|['"][wa]\+?['"]""")
 _FILE_IN_CODE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json)\b")
+_SETS_UP = ("login", "auth", "offline", "disabled", "off")
 _INSTALLERS = {"pip", "pip3", "uv", "conda", "mamba", "micromamba"}
 # The packages whose release decides a verdict, as an installer is given them.
 _DECIDING_NAMES = "|".join(
@@ -39,6 +40,7 @@ def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> 
     if name in ("rm", "mv"):
         gone = {resolve(word.text, state.cwd) for word in words[1 : -1 if name == "mv" else None] if word.text}
         files = replace(files, removed=files.removed.union(filter(None, gone)))
+    files = _with_setup(files, words)
     if _MAKE_NO_FILES.fullmatch(name) or any(name in one.programs for one in frameworks().values()):
         return files
     if _edits_in_place(words) and _may_be_any_config(words):
@@ -70,6 +72,17 @@ def _is_own_program(words: Sequence[Argument]) -> bool:
         known = {"pip", *(one.module for one in frameworks().values())}
         return texts[texts.index("-m") + 1].partition(".")[0] not in known
     return any(text.endswith(".py") for text in texts) and any("python" in text for text in texts)
+
+
+def _with_setup(files: Files, words: Sequence[Argument]) -> Files:
+    """Note that it installs packages, or logs in to a service."""
+    names = [word.basename for word in words[:6]]
+    if {*_INSTALLERS, "poetry", "setup.py"} & set(names) and {"install", "sync", "add", "develop"} & set(names):
+        return replace(files, installs=True)
+    logins = {program for program, verb in pairwise(names) if verb in _SETS_UP}
+    if "-c" in names:
+        logins |= {name for word in words if "login(" in word.text for name in re.findall(r"\w+", word.text)}
+    return replace(files, logins=files.logins | logins) if logins else files
 
 
 def _edits_in_place(words: Sequence[Argument]) -> bool:
