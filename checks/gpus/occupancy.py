@@ -67,7 +67,7 @@ def _leaves_no_room(context: Context, process: Process, gpu: Gpu) -> bool:
 def _least_need(context: Context, process: Process) -> int | None:
     if not process.model:
         return None
-    from rldoctor.models.budget import least_bytes_per_gpu
+    from ..memory.phases import least_bytes_per_gpu
 
     model = context.model(process)
     return least_bytes_per_gpu(process, model) if model else None

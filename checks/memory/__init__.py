@@ -5,14 +5,15 @@ from typing import Any
 
 from rldoctor.core.text import size
 from rldoctor.job.model import Engine, Process
-from rldoctor.job.values import Origin, Value, known
-from rldoctor.models import Model, is_edited
-from rldoctor.models.budget import within_reason
+from rldoctor.job.values import Origin, Value, known, known_variables
+from rldoctor.models import Model, find_model, is_edited
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
 
 from ..installation import python_of
 from .cards import cards_of
 from .chart import draw
+from .micro_batches import setting_of
+from .phases import Phase, within_reason
 from .plan import Plan, Problem
 from .remedies import smallest_change
 from .stated_cache import stated_cache_findings
@@ -58,25 +59,57 @@ def _judge(context: Context, process: Process) -> Outcome:
     cards = cards_of(context, process)
     python = python_of(context, process)
     vllm = python.version("vllm") if python else None
-    plan = Plan(_spread(within_reason(process), cards.count if cards else None), model, cards, vllm)
+    plan = Plan(_spread(within_reason(process), cards.count if cards else None), model, cards, vllm, _critic(process))
     if not plan.phases:
-        return Outcome.skip(f"how many GPUs share {name} is not known before the job runs; give --gpus")
-    data = {"budgets": [_figures(plan, model)]}
-    least = max(phase.least for phase in plan.phases)
-    findings = [_finding(plan, problem) for problem in plan.problems] + stated_cache_findings(plan)
-    if cards is None:
-        why = (
-            f"{process.name} needs at least {size(least)} on each GPU; give --gpu-memory to compare that with the cards"
+        return Outcome.skip(
+            _left_out(plan) or f"how many GPUs share {name} is not known before the job runs; give --gpus"
         )
+    return _outcome(plan)
+
+
+def _outcome(plan: Plan) -> Outcome:
+    name, cards, left_out = plan.process.name, plan.cards, _left_out(plan)
+    data = {"budgets": [_figures(plan)]}
+    # Of a job that was not read whole, the likely figure would rest on defaults that it may not have.
+    is_unread = plan.process.training and plan.process.training.incomplete
+    problems = [problem for problem in plan.reported if problem.severity is Severity.FAIL or not is_unread]
+    findings = [_finding(plan, problem) for problem in problems] + stated_cache_findings(plan)
+    least = max(phase.least for phase in plan.phases)
+    if left_out and not findings:
+        return Outcome(left_out, data=data, baseline=Status.SKIP)
+    if cards is None:
+        why = f"{name} needs at least {size(least)} on each GPU; give --gpu-memory to compare that with the cards"
         return Outcome(why, findings, data, baseline=Status.SKIP)
     fails = any(finding.severity is Severity.FAIL for finding in findings)
-    verdict = "fits" if not findings else "does not fit" if fails else "is tight"
-    if plan.problems and plan.problems[0].cause == "kv-cache-too-small":
+    verdict = "fits" if not findings else "does not fit" if fails else "may not fit"
+    if problems and problems[0].cause == "kv-cache-too-small":
         verdict += f" in {plan.engine_name}'s share of {size(plan.share.size)}"
-    amount = " to ".join(dict.fromkeys(map(size, (least, max(phase.likely for phase in plan.phases)))))
-    return Outcome(
-        f"{process.name} {verdict}: {amount} on each GPU, of {size(cards.free)} free", findings, data, draw(plan)
-    )
+    amount = " to ".join(dict.fromkeys(map(size, (least, plan.fullest.likely))))
+    summary = f"{name} {verdict}: {amount} on each GPU, of {size(cards.free)} free"
+    if plan.process.training and not plan.process.training.passes:
+        summary += "; its micro batches are not known, so activations are put at a tenth of the card"
+    return Outcome(summary, findings, data, draw(plan))
+
+
+def _left_out(plan: Plan) -> str:
+    """Why the budget lacks a part of the job. Empty where it is whole."""
+    process, training, engine = plan.process, plan.process.training, plan.process.engine
+    if training and training.incomplete:
+        return f"the settings of {process.name} are not all known: {training.incomplete}"
+    needed: list[Value[object] | None] = [engine.tp, engine.pp] if engine else []
+    if training:
+        needed += [*map(setting_of, training.passes), training.prompt_tokens, training.response_tokens]
+    if unknown := next((value for value in needed if value and value.value is None), None):
+        return f"{process.name} can't be sized, since {unknown.evidence().text}"
+    if training and all(phase.is_the_engines for phase in plan.phases):
+        return f"how many GPUs share {plan.model.name} is not known before the job runs; give --gpus"
+    return ""
+
+
+def _critic(process: Process) -> Model | None:
+    name = known(process.training.critic_model) if process.training else None
+    model = find_model(name, process.cwd, known_variables(process.env)) if name else None
+    return model if model and model.parameters else None
 
 
 def _spread(process: Process, gpus_seen: int | None) -> Process:
@@ -91,25 +124,34 @@ def _spread(process: Process, gpus_seen: int | None) -> Process:
 
 
 def _finding(plan: Plan, problem: Problem) -> Finding:
-    model, engine = plan.model, plan.process.engine
+    model, engine, training = plan.model, plan.process.engine, plan.process.training
     settings = [value.evidence() for value in problem.settings if value]
     shape = Evidence(f"{(model.parameters or 0) / 1e9:.2f} billion parameters", str(model.config_path))
-    unmodelled = engine.unmodelled if engine and problem.severity is Severity.WARN else ()
-    caveats = [Evidence(f"{one.setting} is not counted in this budget", one.file, one.line) for one in unmodelled]
+    unmodelled = [
+        one for part in (engine, training) if part and problem.severity is Severity.WARN for one in part.unmodelled
+    ]
+    caveats = [
+        Evidence(f"{one.setting} is not counted in this budget", one.file, one.line)
+        for one in dict.fromkeys(unmodelled)
+    ]
     evidence = [*problem.figures, *settings, shape, *caveats]
     return Finding(problem.cause, problem.severity, problem.message, evidence, smallest_change(plan, problem))
 
 
-def _figures(plan: Plan, model: Model) -> dict[str, Any]:
+def _figures(plan: Plan) -> dict[str, Any]:
     """Sizes are bytes on each GPU."""
     return {
         "process": plan.process.name,
-        "model": model.name,
-        "parameters": model.parameters,
+        "model": plan.model.name,
+        "parameters": plan.model.parameters,
         "gpu_total": plan.cards.total if plan.cards else None,
         "gpu_free": plan.cards.free if plan.cards else None,
-        "phases": [{**asdict(phase), "least": phase.least, "likely": phase.likely} for phase in plan.phases],
+        "phases": [_phase_figures(phase) for phase in plan.phases],
     }
+
+
+def _phase_figures(phase: Phase) -> dict[str, Any]:
+    return {"name": phase.name, "parts": list(map(asdict, phase.parts)), "least": phase.least, "likely": phase.likely}
 
 
 check = Check("memory", "The model against GPU memory", run, level=Level.STATIC)

@@ -1,36 +1,32 @@
 """A budget as bars, in plain ASCII."""
 
 from rldoctor.core.text import one_line
-from rldoctor.models.budget import Phase
-from rldoctor.models.sizes import GIB
 
 from .plan import Plan
+from .sizes import GIB
 
 WIDTH = 76
-_LABEL = 17
-_BAR = 44
+_LABEL = 27
+_BAR = 34
 
 
 def draw(plan: Plan) -> list[str]:
-    """All bars of one process share a scale."""
+    """One bar for each phase, and under the one that matters most, a bar for each of its parts."""
     cards = plan.cards
     assert cards
-    scale = _BAR / max(cards.total, *(phase.likely for phase in plan.phases))
-    lines = []
+    scale = _BAR / max(cards.total, plan.fullest.likely)
+    shown = [problem.phase for problem in plan.reported] or [plan.fullest]
+    title = f"{plan.process.name}: GiB per GPU (# least, + likely)"
+    lines = [one_line(title, WIDTH).encode("ascii", "replace").decode()]
     for phase in plan.phases:
-        title = f"{plan.process.name}, {phase.name}: GiB per GPU (# least, + likely)"
-        lines += [one_line(title, WIDTH).encode("ascii", "replace").decode(), *_rows(phase, scale)]
-        if "rollout" in phase.name:
-            lines.append(_row(f"{plan.engine_name}'s share", plan.share.size, plan.share.size, scale, "="))
-        lines.append(_row("free", cards.free, cards.free, scale, "="))
-    return lines
-
-
-def _rows(phase: Phase, scale: float) -> list[str]:
-    parts = [_row(part.name, part.least, part.likely, scale) for part in phase.parts]
-    return [*parts, _row("total", phase.least, phase.likely, scale)]
+        lines.append(_row(phase.name, phase.least, phase.likely, scale))
+        lines += [_row(f"  {part.name}", part.least, part.likely, scale) for part in phase.parts if phase in shown]
+    if any(phase.serves for phase in plan.phases):
+        lines.append(_row(f"{plan.engine_name}'s share", plan.share.size, plan.share.size, scale, "="))
+    return [*lines, _row("free", cards.free, cards.free, scale, "=")]
 
 
 def _row(label: str, least: int, likely: int, scale: float, mark: str = "#") -> str:
     bar = (mark * round(least * scale)).ljust(round(likely * scale), "+")
-    return f"  {label:<{_LABEL}}|{bar:<{_BAR}}| {likely / GIB:8.1f}"
+    label = label if len(label) <= _LABEL else label.partition(" and ")[0]
+    return f"  {label:<{_LABEL}} |{bar:<{_BAR}}| {likely / GIB:7.1f}"

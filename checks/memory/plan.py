@@ -1,6 +1,6 @@
 """Judge one process's budget against its cards. It is pure, so that a changed process can be judged again."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.version import Version
@@ -8,16 +8,18 @@ from packaging.version import Version
 from rldoctor.core.findings import Evidence, Severity
 from rldoctor.core.text import size
 from rldoctor.host.visibility import VARIABLE
-from rldoctor.job.model import Process, Training
+from rldoctor.job.model import Process
+from rldoctor.job.training import Padding, Training
 from rldoctor.job.values import Value, known
 from rldoctor.models import Model
-from rldoctor.models.budget import Phase, Share, engine_room, phases
-from rldoctor.models.engine_memory import EngineNeed, engine_need
-from rldoctor.models.sizes import GIB
-from rldoctor.models.training_memory import sharing_gpus
 
 from ..executor.vllm_rules import NEWEST_KNOWN
 from .cards import NODE_GPUS, Cards
+from .engine import EngineNeed, engine_need
+from .micro_batches import lengths, setting_of, tokens_of
+from .phases import CUDA_CONTEXT, LOAD, ROLLOUT, SYNC, Phase, Share, engine_room, phases
+from .sizes import GIB
+from .state import all_gpus, sharing_gpus
 
 # vLLM's releases, from `config/cache.py` and `v1/worker/`.
 _TESTS_FREE_MEMORY = (0, 9, 1)
@@ -26,14 +28,14 @@ _DEFAULT_UTILIZATION = ((_EXTENSIBLE_CACHE, 1.0), ((0, 20), 0.92), ((0,), 0.9))
 _USUAL_UTILIZATION = 0.9
 # NVML's total includes the driver's reserve, and CUDA's, which vLLM takes its share of, does not.
 _DRIVER_RESERVE = GIB
-_CUDA_CONTEXT = GIB // 2
+_SUBJECTS = {LOAD: "loading", SYNC: "the weight sync"}
 
 
 @dataclass(frozen=True)
 class Problem:
     cause: str
     severity: Severity
-    phase: str
+    phase: Phase
     message: str
     figures: tuple[Evidence, ...]
     settings: tuple[Value[object] | None, ...]
@@ -45,6 +47,7 @@ class Plan:
     model: Model
     cards: Cards | None
     vllm: Version | None
+    critic: Model | None = None  # where it is a model of its own, and on this machine
 
     @property
     def engine_name(self) -> str:
@@ -89,37 +92,48 @@ class Plan:
 
     @cached_property
     def phases(self) -> list[Phase]:
-        return phases(self.process, self.model, self.cards.total if self.cards else 0, self.share)
+        return phases(self.process, self.model, self.critic, self.cards.total if self.cards else 0, self.share)
+
+    @cached_property
+    def fullest(self) -> Phase:
+        return max(self.phases, key=lambda phase: phase.likely)
 
     @cached_property
     def problems(self) -> list[Problem]:
-        """The worst one of each phase."""
-        found = [problem for phase in self.phases if self.cards and (problem := self._worst(phase, self.cards))]
-        return sorted(found, key=lambda problem: problem.severity is not Severity.FAIL)
+        """The worst one of the trainer's phases and the worst of the engine's; failures first."""
+        found = [problem for phase in self.phases if self.cards for problem in self._problems(phase, self.cards)]
+        found.sort(key=lambda problem: (problem.severity is not Severity.FAIL, -problem.phase.likely))
+        sides = dict.fromkeys(problem.phase.is_the_engines for problem in found)
+        return [next(problem for problem in found if problem.phase.is_the_engines == side) for side in sides]
 
-    def _worst(self, phase: Phase, cards: Cards) -> Problem | None:
-        need = self.need if "rollout" in phase.name else None
+    @property
+    def reported(self) -> list[Problem]:
+        """A failure leaves out the warnings, which its fix mends too where it can."""
+        return [problem for problem in self.problems if problem.severity is self.problems[0].severity]
+
+    def _problems(self, phase: Phase, cards: Cards) -> list[Problem]:
+        need = self.need if phase.serves else None
         found = [self._overflow(phase, cards, need)]
         if need:
             found += [self._start_up_test(phase, cards), self._small_share(phase, cards, need)]
-        found.append(self._tight(phase, cards))
-        problems = [problem for problem in found if problem]
-        if self._is_in_doubt(phase, cards):
-            problems = [replace(problem, severity=Severity.WARN) for problem in problems]
-        return min(problems, key=lambda problem: problem.severity is not Severity.FAIL, default=None)
+        return [problem for problem in (*found, self._tight(phase, cards)) if problem]
 
-    def _is_in_doubt(self, phase: Phase, cards: Cards) -> bool:
-        process = self.process
-        unmodelled = [origin.setting for origin in process.engine.unmodelled] if process.engine else []
-        if process.conditional or (unmodelled and "rollout" in phase.name):
-            return True
-        reshaped = any("override_config" in setting for setting in unmodelled)
-        return "training" in phase.name and (reshaped or phase.least <= cards.free * self._spread_over(cards))
+    def _doubt(self, phase: Phase, cards: Cards) -> str:
+        """Why the job may get by although its least need doesn't fit, as a clause that follows "unless"."""
+        engine, training = self.process.engine, self.process.training
+        if self.process.conditional:
+            return "the script never reaches this command"
+        unmodelled = engine.unmodelled if engine and (phase.serves or phase.is_the_engines) else ()
+        if training and not phase.is_the_engines:
+            unmodelled += training.unmodelled
+            if phase.least <= cards.free * self._spread_over(cards):
+                return "it spreads its model over all the GPUs that it sees"
+        return f"{unmodelled[0].setting}, which is not counted here, saves enough" if unmodelled else ""
 
     def _spread_over(self, cards: Cards) -> int:
-        """A lone TRL process may load its model with device_map="auto", over all the GPUs that it sees. Else 0."""
+        """The GPUs that a lone process may load its model over. Else 0."""
         process = self.process
-        if process.framework != "trl" or sharing_gpus(process) != 1:
+        if not (process.training and process.training.may_spread) or sharing_gpus(process) != 1:
             return 0
         visible = known(process.env.get(VARIABLE))
         seen = cards.count or (len(visible.split(",")) if visible else NODE_GPUS)
@@ -127,20 +141,25 @@ class Plan:
 
     def _overflow(self, phase: Phase, cards: Cards, need: EngineNeed | None) -> Problem | None:
         # A cache that doesn't fit is vLLM's own refusal, and no out-of-memory error.
-        least = need.weights.least if need and phase.name == "rollout" else phase.least
+        least = need.weights.least if need and phase.name == ROLLOUT else phase.least
         if least <= cards.free:
             return None
-        what = "the weights alone need" if phase.name == "rollout" else f"{phase.name} will take"
-        message = f"For {self.model.name}, {what} at least {size(least)} on each GPU, but {_room(cards)}."
+        what = "the weights alone" if phase.name == ROLLOUT else _subject(phase)
+        message = f"For {self.model.name}, {what} will take at least {size(least)} on each GPU, but {_room(cards)}."
+        doubt = self._doubt(phase, cards)
+        message += (
+            f" The job may run out of GPU memory, unless {doubt}." if doubt else " The job will run out of GPU memory."
+        )
         cause = "gpu-occupied" if least <= cards.total else "gpu-oom"
-        message += " The job will run out of GPU memory."
-        return Problem(cause, Severity.FAIL, phase.name, message, (_sum(phase, "least"),), self._settings(phase))
+        figures = (_sum(phase, "least"), *self._micro_batch(phase))
+        return Problem(cause, _fail_if(not doubt), phase, message, figures, self._settings(phase))
 
     def _start_up_test(self, phase: Phase, cards: Cards) -> Problem | None:
         wanted = int(cards.total * self.utilization)
-        if not self._tests_free_memory or wanted <= cards.free - _CUDA_CONTEXT:
+        if not self._tests_free_memory or wanted <= cards.free - CUDA_CONTEXT:
             return None
         certain = self._certain_utilization and (cards.total - _DRIVER_RESERVE) * self.utilization > cards.free
+        certain = certain and not self._doubt(phase, cards)
         message = (
             f"vLLM {self.vllm} starts only if its share of {self.utilization:g} ({size(wanted)}) is free, and "
             f"{_room(cards)}. It {'will' if certain else 'may'} stop with "
@@ -150,7 +169,7 @@ class Plan:
             Evidence(f"{cards.name}: {size(cards.free)} of {size(cards.total)} free; vLLM wants {size(wanted)}"),
         )
         cause = "gpu-occupied" if cards.used else "gpu-oom"
-        return Problem(cause, _fail_if(bool(certain)), phase.name, message, figures, self._settings(phase))
+        return Problem(cause, _fail_if(bool(certain)), phase, message, figures, self._settings(phase))
 
     def _small_share(self, phase: Phase, cards: Cards, need: EngineNeed) -> Problem | None:
         share, asked = self.share.size, int(cards.total * self.utilization)
@@ -160,6 +179,7 @@ class Plan:
         # A later release may shorten the context by itself, but it can't shrink the weights.
         unavoidable = need.weights.least if self.vllm_is_unfamiliar else least
         certain = unavoidable > (share if self._certain_utilization else cards.free)
+        certain = certain and not self._doubt(phase, cards)
         sequence = f" and one sequence of {need.tokens} tokens" if need.cache.likely else ""
         message = f"{self.engine_name} gets {size(share)} of {cards.name}, and the weights{sequence} take "
         if certain:
@@ -171,27 +191,43 @@ class Plan:
             Evidence(f"its share is {self.utilization:g} of {size(cards.total)}, of which {size(cards.free)} is free"),
         )
         cause = "gpu-occupied" if likely + engine_room(cards.total) <= asked else "kv-cache-too-small"
-        return Problem(cause, _fail_if(certain), phase.name, message, figures, self._settings(phase))
+        return Problem(cause, _fail_if(certain), phase, message, figures, self._settings(phase))
 
     def _tight(self, phase: Phase, cards: Cards) -> Problem | None:
         if phase.likely <= cards.free:
             return None
         message = (
-            f"For {self.model.name}, {phase.name} will probably take {size(phase.likely)} on each GPU, and "
-            f"{_room(cards)}. The job may run out of GPU memory; the least that it could need is {size(phase.least)}."
+            f"For {self.model.name}, {_subject(phase)} will probably take {size(phase.likely)} on each GPU, but "
+            f"{_room(cards)}. The job may run out of GPU memory."
         )
-        return Problem("gpu-oom", Severity.WARN, phase.name, message, (_sum(phase, "likely"),), self._settings(phase))
+        figures = (_sum(phase, "likely"), *self._micro_batch(phase))
+        return Problem("gpu-oom", Severity.WARN, phase, message, figures, self._settings(phase))
+
+    def _micro_batch(self, phase: Phase) -> list[Evidence]:
+        one, training = phase.micro_batch, self.process.training
+        tokens = tokens_of(one, training, all_gpus(self.process) or 1) if one and training else None
+        if not (tokens and training):
+            return []
+        length = sum(lengths(training))
+        if tokens.is_certain:
+            return [Evidence(f"a micro batch has {tokens.total:.0f} tokens, since each sequence is padded to {length}")]
+        if one and one.token_budget and one.padding is Padding.FULL:
+            why = f"if sequences are short: the budget counts real tokens, and each sequence is padded to {length}"
+            return [Evidence(f"a micro batch has about {tokens.total:.0f} tokens, {why}")]
+        return [Evidence(f"the fullest micro batch has about {tokens.total:.0f} tokens, if sequences reach {length}")]
 
     def _settings(self, phase: Phase) -> tuple[Value[object] | None, ...]:
         engine, training = self.process.engine, self.process.training or Training()
-        settings: list[Value[object] | None] = []
-        if "training" in phase.name:
-            sharding = training.sharding  # it is worked out from several settings, so no one of them names it
-            settings += [sharding and replace(sharding, origin=replace(sharding.origin, setting="sharding"))]
+        settings: list[Value[object] | None] = [setting_of(phase.micro_batch)] if phase.micro_batch else []
+        if not phase.is_the_engines:
             settings += [training.shard_gpus or self.process.gpus]
-        if engine and "rollout" in phase.name:
+        if engine and (phase.serves or phase.is_the_engines):
             settings += [engine.memory_utilization, engine.tp, engine.max_model_len]
         return tuple(settings)
+
+
+def _subject(phase: Phase) -> str:
+    return _SUBJECTS.get(phase.name, phase.name)
 
 
 def _fail_if(certain: bool) -> Severity:

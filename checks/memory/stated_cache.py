@@ -15,7 +15,7 @@ _BLOCK = 128  # tokens: the largest usual block. vLLM rounds a sequence up to wh
 
 def stated_cache_findings(plan: Plan) -> list[Finding]:
     process, need = plan.process, plan.need
-    setting = process.settings.text("kv_cache_memory_bytes") if process.settings else None
+    setting = process.engine.kv_cache_bytes if process.engine else None
     stated = re.fullmatch(r"(\d{1,15}(?:\.\d{1,6})?)([kmgtKMGT]?)", setting.value or "") if setting else None
     if not (setting and stated and need and process.engine):
         return []

@@ -128,6 +128,6 @@ class Training:
     incomplete: str = ""
 
     # The lines to paste that turn a field on: "checkpointing", "fused_loss", "sharding" (to ZeRO 3),
-    # "offload_params", "offload_optimizer", "optimizer_away" (to ALWAYS) and "lora_rank" (with `{rank}` in them).
-    # What is left out is never advised.
+    # "offload_params", "offload_optimizer", "optimizer_away" (to ALWAYS), "lora_rank" (with `{rank}` in them) and
+    # "split" (with Split's fields in braces). What is left out is never advised.
     edits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

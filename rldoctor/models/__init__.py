@@ -1,4 +1,4 @@
-"""What a model's files say of its shape and size, and the memory that a job needs for it. Nothing is downloaded."""
+"""What a model's files say of its shape and size. Nothing is downloaded."""
 
 from .finder import find_model, is_edited, model_of, model_on_disk
 from .model import Model

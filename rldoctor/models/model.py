@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .checkpoint import count_elements
 from .config import Config
-from .parameters import Parameters, count_parameters
+from .parameters import Parameters, count_parameters, family_of, is_tied
+from .vision import count_vision_parameters
 
 CONFIG_FILE = "config.json"
 _LENGTH_KEYS = (
@@ -53,7 +54,7 @@ class Model:
         keys = ("quantization_config", "compression_config")
         return self.config.section(*keys) or self.text_config.section(*keys)
 
-    @property
+    @cached_property
     def quantization(self) -> str | None:
         """The method that the stored weights were quantised with."""
         section = self._quantization_config
@@ -63,19 +64,19 @@ class Model:
     def quantized_bits(self) -> int | None:
         return None if self._quantization_config is None else self._quantization_config.size("bits")
 
-    @property
+    @cached_property
     def layers(self) -> int | None:
         return self.text_config.size("num_hidden_layers", "n_layer", "num_layers", "n_layers")
 
-    @property
+    @cached_property
     def hidden_size(self) -> int | None:
         return self.text_config.size("hidden_size", "n_embd", "d_model")
 
-    @property
+    @cached_property
     def heads(self) -> int | None:
         return self.text_config.size("num_attention_heads", "n_head", "n_heads")
 
-    @property
+    @cached_property
     def kv_heads(self) -> int | None:
         """1 where all heads share one cache entry, as in multi-query and latent attention."""
         config = self.text_config
@@ -84,10 +85,49 @@ class Model:
         stated = config.size("n_head_kv", "num_kv_heads", "num_key_value_heads", "multi_query_group_num")
         return stated or (config.section("attn_config") or config).size("kv_n_heads") or self.heads
 
-    @property
+    @cached_property
     def head_size(self) -> int | None:
         stated = self.text_config.size("head_dim", "kv_channels")
         return stated or (self.hidden_size // self.heads if self.hidden_size and self.heads else None)
+
+    @cached_property
+    def vocabulary(self) -> int | None:
+        return self.text_config.size("vocab_size", "padded_vocab_size") or self.config.size("vocab_size")
+
+    @cached_property
+    def embedding_size(self) -> int:
+        """The parameters of one embedding matrix."""
+        return (self.vocabulary or 0) * (self.hidden_size or 0)
+
+    @cached_property
+    def is_tied(self) -> bool:
+        """Whether one matrix serves as input and output embedding."""
+        return is_tied(self.text_config, self.config)
+
+    @cached_property
+    def has_qk_norm(self) -> bool:
+        family = family_of(self.text_config)
+        return bool(family and family.qk_norm)
+
+    @cached_property
+    def experts(self) -> int:
+        return self.text_config.size("num_experts", "num_local_experts", "n_routed_experts") or 0
+
+    @cached_property
+    def active_experts(self) -> int:
+        """How many each token is routed to; 0 in a dense model."""
+        return self.text_config.size("num_experts_per_tok", "moe_topk") or 0
+
+    @cached_property
+    def mlp_width(self) -> int:
+        """That of all the feed-forward blocks that one token goes through in a layer."""
+        config = self.text_config
+        dense = config.size("intermediate_size", "n_inner", "ffn_hidden_size") or 4 * (self.hidden_size or 0)
+        if not self.active_experts:
+            return dense
+        experts = self.active_experts + (config.size("n_shared_experts") or 0)
+        shared = config.size("shared_expert_intermediate_size") or 0
+        return experts * (config.size("moe_intermediate_size") or dense) + shared
 
     @property
     def max_position_embeddings(self) -> int | None:
@@ -126,9 +166,12 @@ class Model:
         return count_parameters(self.text_config, self.config)
 
     @cached_property
+    def vision_parameters(self) -> int:
+        return count_vision_parameters(self.config, self.hidden_size or 0)
+
+    @cached_property
     def parameters(self) -> int | None:
-        """Of a multimodal model whose architecture we know, only the language model's."""
         if self.counted:
-            return self.counted.total
+            return self.counted.total + self.vision_parameters
         # Quantised tensors pack several parameters into an element.
         return None if self.quantization else count_elements(self.folder)

@@ -72,14 +72,18 @@ def family_of(config: Config) -> Family | None:
     return FAMILIES.get(SAME_AS.get(kind, kind))
 
 
+def is_tied(config: Config, outer: Config) -> bool:
+    family = family_of(config) or Family()
+    return config.flag("tie_word_embeddings", outer.flag("tie_word_embeddings", family.tied_by_default))
+
+
 def count_parameters(config: Config, outer: Config) -> Parameters | None:
     """`config` is the language model's section of `outer`, or `outer` itself."""
     family = family_of(config)
     if family is None:
         return None
-    tied = config.flag("tie_word_embeddings", outer.flag("tie_word_embeddings", family.tied_by_default))
     try:
-        return _Counter(config, family).model(tied)
+        return _Counter(config, family).model(is_tied(config, outer))
     except LookupError:
         return None
 

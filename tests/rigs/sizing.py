@@ -11,6 +11,7 @@ from rldoctor.host import Host
 from rldoctor.host.gpus import Gpu, GpuInventory
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import Engine, Job, Process, Role, Training
+from rldoctor.job.reader import read_job
 from rldoctor.job.values import Origin, Value, inherited
 from rldoctor.plugin import Context
 
@@ -32,11 +33,13 @@ def shape(kind, layers, hidden, mlp, heads, kv_heads, vocabulary, positions, **m
 
 
 QWEN_HALF_B = shape("qwen2", 24, 896, 4864, 14, 2, 151936, 32768, tie_word_embeddings=True)
+QWEN_7B = shape("qwen2", 28, 3584, 18944, 28, 4, 152064, 32768)
+QWEN3_4B = shape("qwen3", 36, 2560, 9728, 32, 8, 151936, 40960, head_dim=128, tie_word_embeddings=True)
 LLAMA_8B = shape("llama", 32, 4096, 14336, 32, 8, 128256, 131072, architectures=["LlamaForCausalLM"])
 LLAMA_70B = shape("llama", 80, 8192, 28672, 64, 8, 128256, 8192)
 LLAMA_405B = shape("llama", 126, 16384, 53248, 128, 8, 128256, 8192)
 QWEN_30B_MOE = shape("qwen3_moe", 48, 2048, 6144, 32, 4, 151936, 40960, head_dim=128, num_experts=128)
-QWEN_30B_MOE["moe_intermediate_size"] = 768
+QWEN_30B_MOE |= {"moe_intermediate_size": 768, "num_experts_per_tok": 8}
 
 
 def save_model(folder, config):
@@ -65,7 +68,7 @@ def unknown(name):
 
 
 def _filled(kind, values):
-    plain = ("kind", "colocated", "unmodelled", "fp32_optimizer")
+    plain = ("kind", "colocated", "unmodelled", "fp32_optimizer", "passes", "edits")
     return kind(**{name: value if name in plain else stated(name, value) for name, value in values.items()})
 
 
@@ -104,6 +107,19 @@ def judge(check, site, *processes, gpus=None, container=None, python=sys.executa
         host.once(("interpreter", python), lambda: Interpreter("python", (3, 12, 0), (str(site),), folders))
         host.once("gpus", lambda: gpus or GpuInventory(no_driver=True))
         return check.run(Context(job, host, options, Deadline.after(60), workspace))
+
+
+def judge_script(check, folder, text, versions, gib=80):
+    """Run a check on a script in `folder`, read as the command reads it. `versions` is like "trl=1.0.0 vllm=0.11.0"."""
+    site = folder / "site"
+    for name, version in (pair.split("=") for pair in versions.split()):
+        if not any(site.glob(f"{name}-*")):
+            install(site, name, version)
+    (folder / "job.sh").write_text(text)
+    python = Interpreter("python", (3, 12, 0), (str(site),))
+    script = {"command": (), "script": "job.sh", "python": sys.executable, "env": {}, "cwd": str(folder)}
+    job = read_job(**script, interpreter=lambda _: python)
+    return judge(check, site, *job.processes, gpu_memory=gib and int(gib * GIB))
 
 
 def verdicts(outcome):

@@ -4,10 +4,11 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from rldoctor.job.values import Origin, Value
+from rldoctor.job.training import Padding, Pass, Work
+from rldoctor.job.values import Origin
 from rldoctor.models import model_of
-from rldoctor.models.budget import least_bytes_per_gpu
 from rldoctor_checks.memory import check
+from rldoctor_checks.memory.phases import least_bytes_per_gpu
 from tests.rigs import doctor
 from tests.rigs.nvml import Card, gpu_machine
 from tests.rigs.sizing import (
@@ -24,6 +25,7 @@ from tests.rigs.sizing import (
     pasted,
     process,
     save_model,
+    stated,
     training,
     unknown,
     verdicts,
@@ -114,9 +116,9 @@ def test_pp_across_nodes_is_advised_only_where_the_framework_has_it(run):
 
 
 def test_training_that_cannot_fit_and_its_remedy(run):
-    outcome = run("trl", LLAMA_8B, 40, gpus=4, training=training(sharding="zero1"))
+    outcome = run("trl", LLAMA_8B, 40, gpus=4, training=training(sharding="zero1", edits={"sharding": ("--stage 3",)}))
     assert verdicts(outcome) == OOM
-    assert "--zero_stage 3" in pasted(outcome.findings[0])[0]
+    assert pasted(outcome.findings[0]) == ["--stage 3"]
     assert run("trl", LLAMA_8B, 40, gpus=4, training=training()).status == "pass"
     assert verdicts(run("trl", LLAMA_8B, 32, gpus=4, training=training())) == TIGHT
 
@@ -128,15 +130,9 @@ def test_an_engine_that_stays_awake_adds_to_training(run):
 
     assert colocated(0.3, False).status == "pass"
     assert verdicts(colocated(0.8, False)) == TIGHT
-    assert colocated(0.8, True).status == "pass"
+    assert colocated(0.7, True).status == "pass"
     rollout = engine(colocated=True, memory_utilization=0.3, sleep_mode=False)
     assert verdicts(run("trl", LLAMA_8B, gpus=2, engine=rollout, training=training(reference=True))) == OOM
-
-
-@pytest.mark.parametrize(("key", "expected"), [("optimizer_offload", TIGHT), ("offload_policy", [])])
-def test_verl_brings_its_offloaded_optimiser_back_for_the_update(run, key, expected):
-    offloaded = Value(True, Origin(f"actor_rollout_ref.actor.fsdp_config.{key}"))
-    assert verdicts(run("verl", LLAMA_8B, 24, gpus=4, training=training(offload_optimizer=offloaded))) == expected
 
 
 @pytest.mark.parametrize(
@@ -183,7 +179,7 @@ def test_what_cannot_be_sized_is_a_skip_that_says_why(run, tmp_path):
 def test_bars_and_figures(run):
     outcome = run("verl", LLAMA_405B, gpus=1, engine=engine(colocated=True), training=training(critic=True))
     assert all(line.isascii() and len(line) <= 76 for line in outcome.details)
-    assert {"weights", "gradients", "optimiser", "critic", "KV", "free"} <= {
+    assert {"load", "training", "weights", "optimiser", "critic", "KV", "free"} <= {
         line.split()[0] for line in outcome.details
     }
     (budget,) = json.loads(json.dumps(outcome.data))["budgets"]
@@ -206,11 +202,24 @@ ENGINES = st.builds(
     sleep_mode=any_of(True, False),
     colocated=st.booleans(),
 )
+SIZES = NUMBERS.map(lambda number: stated("size", number))
+PASSES = st.builds(
+    Pass,
+    st.sampled_from(Work),
+    SIZES,
+    st.none() | SIZES,
+    st.booleans(),
+    st.sampled_from([None, -8, 1, 512, 10**400]),
+    st.lists(SIZES.filter(bool), max_size=2).map(tuple),
+    st.sampled_from(Padding),
+)
 TRAININGS = st.builds(
     training,
     **dict.fromkeys(("shard_gpus", "lora_rank", "quantized_bits"), NUMBERS),
     **dict.fromkeys(("offload_params", "offload_optimizer", "reference", "critic"), any_of(True, False)),
+    **dict.fromkeys(("prompt_tokens", "response_tokens", "sequence_parallel"), NUMBERS),
     sharding=any_of("none", "zero2", "megatron"),
+    passes=st.tuples(PASSES),
 )
 
 

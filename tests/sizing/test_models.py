@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rldoctor.models import Model, find_model, tensor_parallel_problem, tensor_parallel_sizes
-from rldoctor.models.budget import least_bytes_per_gpu
 from rldoctor.models.config import Config
 from rldoctor.models.parameters import FAMILIES
+from rldoctor_checks.memory.phases import least_bytes_per_gpu
 from tests.rigs.sizing import LLAMA_8B, LLAMA_70B, QWEN_30B_MOE, QWEN_HALF_B, engine, process, save_model, training
 
 

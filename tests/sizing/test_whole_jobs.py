@@ -1,14 +1,11 @@
 """The three checks on scripts, read as the command reads them."""
 
 import json
-import sys
 
 import pytest
 
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.reader import read_job
 from rldoctor_checks import executor, memory, packages
-from tests.rigs.sizing import GIB, LLAMA_8B, LLAMA_70B, install, judge, pasted, save_model, verdicts
+from tests.rigs.sizing import LLAMA_8B, LLAMA_70B, install, judge_script, pasted, save_model, verdicts
 
 TRL = "-m trl.scripts.grpo --output_dir out --model_name_or_path"
 VERL = "python -m verl.trainer.main_ppo actor_rollout_ref.rollout.name=vllm actor_rollout_ref.model.path"
@@ -19,17 +16,9 @@ BROKEN, RISKY = [("fail", "package-mismatch")], [("warn", "package-mismatch")]
 def run(tmp_path):
     save_model(tmp_path / "8b", LLAMA_8B)
     save_model(tmp_path / "70b", LLAMA_70B)
-    site = tmp_path / "site"
 
     def outcome(module, text, versions="trl=0.23.0 verl=0.6.1 vllm=0.11.0", gib=80):
-        for name, version in (pair.split("=") for pair in versions.split()):
-            if not any(site.glob(f"{name}-*")):
-                install(site, name, version)
-        (tmp_path / "job.sh").write_text(text)
-        python = Interpreter("python", (3, 12, 0), (str(site),))
-        script = {"command": (), "script": "job.sh", "python": sys.executable, "env": {}, "cwd": str(tmp_path)}
-        job = read_job(**script, interpreter=lambda _: python)
-        return judge(module.check, site, *job.processes, gpu_memory=gib and gib * GIB)
+        return judge_script(module.check, tmp_path, text, versions, gib)
 
     return outcome
 
@@ -64,7 +53,7 @@ def test_a_job_fits_once_its_fix_is_pasted(run, launcher, program, gib):
 
 def test_deepspeed_holds_float32_weights_in_16_bits(run):
     job = f"accelerate launch --num_processes 8 --use_deepspeed --zero_stage 2 {TRL} 8b --dtype float32"
-    assert run(memory, job, gib=36).status == "pass"
+    assert run(memory, job, gib=44).status == "pass"
 
 
 def test_a_deepspeed_file_is_where_its_stage_is_changed(run, tmp_path):

@@ -18,7 +18,14 @@ _ACTOR, _ROLLOUT, _REF, _MODEL = (f"actor_rollout_ref.{part}" for part in ("acto
 _MEGATRON = f"{_ACTOR}.megatron"
 _FSDP = f"{_ACTOR}.fsdp_config"
 _CPU_OPTIMIZER = f"{_ACTOR}.optim.override_optimizer_config"
+_LEANER_OPTIMIZER = (_CPU_OPTIMIZER, f"{_ACTOR}.optim.use_precision_aware_optimizer")
 _CRITIC_ENGINES = ("critic.model.fsdp_config", "critic.fsdp", "critic.megatron")
+_SPLIT = {
+    "tensor": "tensor_model_parallel_size",
+    "pipeline": "pipeline_model_parallel_size",
+    "expert": "expert_model_parallel_size",
+    "expert_tensor": "expert_tensor_parallel_size",
+}
 _HARMLESS = re.compile(r"attn_implementation|attention_backend|dropout|_token_id|_parser|swap_space|\.disable_|_log_")
 _RESHAPES_MEGATRON = re.compile(r"num_layers_in_|_parallel_layout|fp8|override_ddp_config|fsdp|offloading")
 
@@ -26,7 +33,7 @@ _RESHAPES_MEGATRON = re.compile(r"num_layers_in_|_parallel_layout|fp8|override_d
 def unmodelled(settings: Settings, *prefixes: str) -> tuple[Origin, ...]:
     """The settings given under these keys, but for those that are known to leave memory as it is."""
     given = ((key, value) for key, value in settings.given.items() if value and key.startswith(prefixes))
-    changed = ((key, value) for key, value in given if value.value is None or value.value != settings.defaults.get(key))
+    changed = ((key, value) for key, value in given if str(value.value) != str(settings.defaults.get(key, "")))
     return tuple(value.origin for key, value in changed if not _HARMLESS.search(key))
 
 
@@ -110,10 +117,9 @@ def _leaves_before_sync(settings: Settings) -> bool:
 
 
 def _with_megatron(training: Training, launch: Launch, settings: Settings, strategy: Value[str]) -> Training:
-    names = ("tensor_model", "pipeline_model", "expert_model", "expert_tensor")
-    sizes = [settings.integer(f"{_MEGATRON}.{name}_parallel_size") for name in names]
+    sizes = [settings.integer(f"{_MEGATRON}.{key}") for key in _SPLIT.values()]
     tensor, pipeline, expert, expert_tensor = map(known, sizes)
-    is_known = all(size is None or size.value for size in sizes)
+    is_known = all(size is None or 0 < (size.value or 0) < 2**31 for size in sizes)
     recompute = settings.text(f"{_MEGATRON}.override_transformer_config.recompute_granularity")
     # The model's own switch reaches Megatron only before 0.5.
     old_switch = settings.boolean(f"{_MODEL}.enable_gradient_checkpointing") if settings.release.before("0.5") else None
@@ -133,7 +139,7 @@ def _with_megatron(training: Training, launch: Launch, settings: Settings, strat
         reference=implied(launch, "a reference model", reference_stays),
         checkpointing=derived(recompute, "full".__eq__) or old_switch or implied(launch, "recomputation", False),
         sequence_parallel=settings.integer(f"{_MEGATRON}.context_parallel_size"),
-        unmodelled=(*training.unmodelled, *reshaping),
+        unmodelled=(*training.unmodelled, *reshaping, *(() if on_cpu else unmodelled(settings, *_LEANER_OPTIMIZER))),
     )
 
 
@@ -191,7 +197,7 @@ def _logits(settings: Settings, training: Training, work: Work) -> Logits:
     if _padding(settings, training, _MODEL) is Padding.NONE:
         return _packed_logits(settings, trains, entropy)
     # Here entropy is never compiled, and autocast runs it in float32.
-    extra = (20 if trains else 12) if entropy else 0
+    extra = (24 if trains else 12) if entropy else 0
     if _uses_engines(settings):
         return Logits(6 + extra if trains or not entropy else 4 + extra)
     if trains and not entropy:
@@ -204,7 +210,7 @@ def _packed_logits(settings: Settings, trains: bool, entropy: bool) -> Logits:
     is_compiled = known(settings.boolean(f"{_ACTOR}.use_torch_compile")) is not False
     in_chunks = _is_on(settings, f"{_ACTOR}.entropy_from_logits_with_chunking")
     if entropy and not is_compiled and (trains or not in_chunks):
-        return Logits(22 if trains else 14)
+        return Logits(26 if trains else 14)
     if settings.release.since("0.9"):  # it divides by the temperature into a new tensor
         return Logits(6 if trains and entropy else 4)
     # It divides a view in place, and autograd undoes that with three more copies of the gradient.
@@ -235,5 +241,8 @@ def _edits(settings: Settings, training: Training, has_critic: bool) -> dict[str
     return {
         **edits,
         "checkpointing": tuple(f"++{_MEGATRON}.override_transformer_config.recompute_{one}" for one in recompute),
+        "split": tuple(
+            f"{_MEGATRON}.{key}={{{name}}}" for name, key in _SPLIT.items() if settings.has(f"{_MEGATRON}.{key}")
+        ),
         "optimizer_away": tuple(f"++{_CPU_OPTIMIZER}.{one}" for one in on_cpu if settings.release.since("0.6")),
     }

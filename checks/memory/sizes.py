@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .model import Model
+from rldoctor.models import Model
 
 GIB = 1 << 30
 # A checkpoint may hold tensors that are never loaded, such as a draft head.
@@ -19,7 +19,8 @@ class Part:
 
 
 def least_parameters(model: Model) -> float:
-    return (model.parameters or 0) * (1 if model.counted else _LOADED_AT_LEAST)
+    """Without a vision tower, which may be frozen or left out."""
+    return model.counted.total if model.counted else (model.parameters or 0) * _LOADED_AT_LEAST
 
 
 def element_bytes(dtype: str | None) -> int:

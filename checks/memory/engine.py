@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from ..job.model import Engine, Process, Role
-from ..job.values import Value, known
-from .model import Model
+from rldoctor.job.model import Engine, Process, Role
+from rldoctor.job.values import Value, known
+from rldoctor.models import Model
+
 from .sizes import Part, element_bytes, least_parameters, quantized_bytes
 
 _ANY_NUMBER = 1 << 20
@@ -44,7 +45,7 @@ def _weights(engine: Engine, model: Model, gpus: int) -> Part:
     parameters = model.parameters or 0
     experts = model.counted.experts if model.counted else least_parameters(model)
     held = least_parameters(model) - experts + experts / replicas
-    usual = held if model.counted and replicas != _ANY_NUMBER else parameters
+    usual = held + model.vision_parameters if model.counted and replicas != _ANY_NUMBER else parameters
     return Part("engine weights", int(held * least / gpus), int(usual * likely / gpus))
 
 
