@@ -1,15 +1,12 @@
 """Read one cause file, and refuse a broken one by its field."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
 
-import tomli
-
-from ..core.errors import InputError
 from ..core.text import listing
 from ..core.textfile import read_text_file
+from ..core.tomltable import Table
 from .literals import MIN_LENGTH, required_literals, shortest
 from .model import FRAMEWORKS, Cause, Fix, Phase, Signature, Strength, Variant
 from .templates import names_in
@@ -17,66 +14,12 @@ from .templates import names_in
 _ALWAYS_KNOWN = frozenset({"process", "host", "phase"})
 
 
-class _Table:
-    """A TOML table that knows where it stands, and which of its fields were never asked for."""
-
-    def __init__(self, fields: Mapping[str, Any], path: str, place: str = "") -> None:
-        self._unread = dict(fields)
-        self._path = path
-        self._place = place
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._unread
-
-    def refuse(self, key: str, problem: str) -> NoReturn:
-        raise InputError(f"{self._path}: {self._place}{key}: {problem}")
-
-    def text(self, key: str, default: str | None = None) -> str:
-        value = self._unread.pop(key, default)
-        if value is None:
-            self.refuse(key, "is missing")
-        if not isinstance(value, str) or (default is None and not value.strip()):
-            self.refuse(key, "must be text")
-        return value
-
-    def texts(self, key: str, default: tuple[str, ...] = (), among: Collection[str] = ()) -> tuple[str, ...]:
-        value = self._unread.pop(key, list(default))
-        values = [value] if isinstance(value, str) else value
-        if not isinstance(values, list) or not all(isinstance(item, str) for item in values):
-            self.refuse(key, "must be a list of texts")
-        if among and not all(item in among for item in values):
-            self.refuse(key, f"must be among {listing(among)}")
-        return tuple(values)
-
-    def strength(self, default: Strength) -> Strength:
-        try:
-            return Strength(self.text("strength", default))
-        except ValueError:
-            self.refuse("strength", f"must be {listing(Strength, 'or')}")
-
-    def tables(self, key: str) -> Iterator["_Table"]:
-        value = self._unread.pop(key, [])
-        if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-            self.refuse(key, "must be a list of tables, each under a [[...]] heading")
-        for number, fields in enumerate(value, 1):
-            table = _Table(fields, self._path, f"{self._place}{key}[{number}].")
-            yield table
-            table.finish()
-
-    def finish(self) -> None:
-        for key in self._unread:
-            self.refuse(key, "is not a known field")
-
-
 def read_cause(path: str, known: Mapping[str, Cause], *, verify: bool = True) -> Cause:
     """The file's cause, or the known cause that it extends. Raises InputError.
 
     `verify` also compiles patterns and templates, which is too slow to do for the whole catalogue at each start.
     """
-    try:
-        table = _Table(tomli.loads(read_text_file(path).text), path)
-    except (tomli.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+    table = Table.parse(read_text_file(path).text, path)
     cause_id = table.text("id")
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", cause_id):
         table.refuse("id", "must be lower-case words joined by '-'")
@@ -100,8 +43,8 @@ def read_cause(path: str, known: Mapping[str, Cause], *, verify: bool = True) ->
     return cause
 
 
-def _variant(table: _Table) -> Variant:
-    strength = table.strength(Strength.CERTAIN)
+def _variant(table: Table) -> Variant:
+    strength = table.choice("strength", Strength, Strength.CERTAIN)
     variant = Variant(
         name=table.text("name"),
         message=table.text("message").strip(),
@@ -116,11 +59,11 @@ def _variant(table: _Table) -> Variant:
     return variant
 
 
-def _signature(table: _Table, strength: Strength) -> Signature:
+def _signature(table: Table, strength: Strength) -> Signature:
     return Signature(
         pattern=table.text("pattern"),
         example=table.text("example").strip("\n"),
-        strength=table.strength(strength),
+        strength=table.choice("strength", Strength, strength),
         near=table.text("near", ""),
         not_near=table.text("not_near", ""),
         cleared_by=table.text("cleared_by", ""),
@@ -128,7 +71,7 @@ def _signature(table: _Table, strength: Strength) -> Signature:
     )
 
 
-def _fix(table: _Table) -> Fix:
+def _fix(table: Table) -> Fix:
     return Fix(
         text=table.text("text").strip("\n"),
         frameworks=table.texts("framework", among=FRAMEWORKS),
@@ -137,7 +80,7 @@ def _fix(table: _Table) -> Fix:
     )
 
 
-def _verify(cause: Cause, table: _Table) -> None:
+def _verify(cause: Cause, table: Table) -> None:
     anywhere = set(_ALWAYS_KNOWN)
     for number, variant in enumerate(cause.variants, 1):
         place = f"variants[{number}]."
@@ -155,7 +98,7 @@ def _verify(cause: Cause, table: _Table) -> None:
     _verify_fixes(cause.fixes, anywhere, table, "")
 
 
-def _verify_signature(signature: Signature, table: _Table, place: str) -> set[str]:
+def _verify_signature(signature: Signature, table: Table, place: str) -> set[str]:
     """The names that it captures."""
     captured = _groups(signature.pattern, table, place + "pattern") | _groups(signature.near, table, place + "near")
     _groups(signature.not_near, table, place + "not_near")
@@ -166,13 +109,13 @@ def _verify_signature(signature: Signature, table: _Table, place: str) -> set[st
     return captured
 
 
-def _verify_fixes(fixes: tuple[Fix, ...], captured: set[str], table: _Table, place: str) -> None:
+def _verify_fixes(fixes: tuple[Fix, ...], captured: set[str], table: Table, place: str) -> None:
     for number, fix in enumerate(fixes, 1):
         own = _groups(fix.near, table, f"{place}fixes[{number}].near")
         _verify_template(fix.text, captured | own, table, f"{place}fixes[{number}].text")
 
 
-def _verify_template(template: str, captured: set[str], table: _Table, key: str) -> None:
+def _verify_template(template: str, captured: set[str], table: Table, key: str) -> None:
     try:
         unknown = names_in(template) - captured
     except ValueError as error:
@@ -181,7 +124,7 @@ def _verify_template(template: str, captured: set[str], table: _Table, key: str)
         table.refuse(key, f"uses {listing(sorted(unknown))}, which no pattern captures")
 
 
-def _groups(pattern: str, table: _Table, key: str) -> set[str]:
+def _groups(pattern: str, table: Table, key: str) -> set[str]:
     try:
         return set(re.compile(pattern).groupindex)
     except (re.error, OverflowError, RecursionError) as error:

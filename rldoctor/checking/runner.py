@@ -63,9 +63,10 @@ def _reachable(context: Context) -> tuple[Level, str]:
 
 def _require_known_causes(options: Options) -> None:
     if options.ignore:
+        from ..bugs import bug_entries
         from ..causes import load_catalogue
 
-        ids = list(load_catalogue(options.cause_folders))
+        ids = [*load_catalogue(options.cause_folders), *(entry.id for entry in bug_entries(options.cause_folders))]
         for cause in options.ignore:
             if cause not in ids:
                 raise InputError(f"ignore: there is no cause {cause!r}{suggestion(cause, ids)}")

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from rldoctor.causes import Strength, load_catalogue
-from rldoctor.causes.catalogue import BUILT_IN, cause_files, verify_links
+from rldoctor.causes.catalogue import BUILT_IN, verify_links
 from rldoctor.causes.files import read_cause
+from rldoctor.core.sitefiles import toml_files
 from rldoctor.logs import explain_text
 from rldoctor.logs.signatures import Signatures
 from tests.logs.samples import HEALTHY
@@ -30,7 +31,7 @@ def verdict(text, strength):
     return explanation.other if strength is Strength.HARMLESS else []
 
 
-@pytest.mark.parametrize("path", cause_files(BUILT_IN), ids=lambda path: Path(path).stem)
+@pytest.mark.parametrize("path", toml_files(BUILT_IN), ids=lambda path: Path(path).stem)
 def test_file_meets_what_is_asked_of_a_sites_file(path):
     cause = read_cause(path, {})
     verify_links(path, cause, CATALOGUE)

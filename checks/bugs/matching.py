@@ -1,0 +1,125 @@
+"""Find the bugs that one process meets: by release, then by setting, then by the source where it is at hand."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from rldoctor.bugs import Bug, Entry, Mark, reviewed_release
+from rldoctor.bugs.conditions import holds
+from rldoctor.core.errors import InputError
+from rldoctor.core.frameworks import frameworks
+from rldoctor.core.textfile import read_text_file
+from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.model import Process, Role
+from rldoctor.job.values import known
+from rldoctor.plugin import Evidence
+
+from ..installation import is_from_checkout, is_on_own_path
+from .facts import ProcessFacts
+
+
+class Match(NamedTuple):
+    bug: Bug
+    stack: "Stack"
+    # None where the bug's condition hangs on something unknown.
+    met: bool | None
+    settings: Sequence[Evidence] = ()
+    source: Sequence[Evidence] = ()
+    # Why the job may escape it after all.
+    doubt: str = ""
+
+
+class Stack:
+    """A process, and the packages that it loads."""
+
+    def __init__(self, process: Process, python: Interpreter, entries: Sequence[Entry]) -> None:
+        self.process = process
+        self.python = python
+        on_ray = process.uses_ray or process.role is Role.RAY or process.launched_by("ray")
+        used = (process.framework, process.engine.kind if process.engine else None, "ray" if on_ray else None)
+        self.frameworks = [name for name in dict.fromkeys(used) if name and name in frameworks()]
+        self._entries = [entry for entry in entries if entry.framework in ("", *self.frameworks)]
+        self._versions: dict[str, Version | None] = {}
+
+    def version(self, package: str) -> Version | None:
+        if package not in self._versions:
+            self._versions[package] = self._find_version(package)
+        return self._versions[package]
+
+    def _find_version(self, package: str) -> Version | None:
+        if package == "python":
+            return Version(".".join(map(str, self.python.python_version))) if self.python.python_version else None
+        framework, settings = frameworks().get(self.process.framework or ""), self.process.settings
+        if framework and settings and package == framework.distribution:
+            in_checkout = is_on_own_path(self.process, framework.module)
+            if in_checkout and settings.release.installed:  # the reader has read the checkout's own version
+                return settings.release.version
+        return self.python.version(package)
+
+    def releases(self) -> dict[str, Version]:
+        """Of the frameworks that it uses, by distribution."""
+        names = (frameworks()[name].distribution for name in self.frameworks)
+        return {name: version for name in names if (version := self.version(name))}
+
+    def is_unreviewed(self, framework: str) -> bool:
+        """Whether its release is newer than any that the entries were confirmed against."""
+        reviewed = reviewed_release(framework)
+        return bool(reviewed and (self.version(frameworks()[framework].distribution) or reviewed) > reviewed)
+
+    def bugs(self, instead: Mapping[str, Version | None] | None = None) -> list[Bug]:
+        """Those of its releases, whatever its settings. `instead` stands in for installed versions."""
+        versions = instead or {}
+        entries = (entry for entry in self._entries if entry.affects(lambda p: versions.get(p, self.version(p))))
+        return [entry.bug for entry in entries if entry.bug.framework in ("", *self.frameworks)]
+
+    def meets(self, bug: Bug) -> bool | None:
+        return holds(bug.when, ProcessFacts(self.process, self.python))
+
+    def matches(self) -> Iterator[Match]:
+        for bug in self.bugs():
+            facts = ProcessFacts(self.process, self.python)
+            met = holds(bug.when, facts)
+            if met is False:
+                continue
+            at_hand = [(mark, root) for mark in bug.marks if (root := self._root(mark))]
+            source = [_place(mark, root) for mark, root in at_hand]
+            if all(source):  # otherwise the installed source has been mended
+                doubt = facts.doubt or self._doubt(bug, {mark.package for mark, _ in at_hand})
+                yield Match(bug, self, met, facts.evidence(), list(filter(None, source)), doubt)
+
+    def _root(self, mark: Mark) -> Path | None:
+        """The folder that the mark's files start at; None where the package is only metadata."""
+        module = mark.files[0].partition("/")[0]
+        own = [".", *(known(self.process.env.get("PYTHONPATH")) or "").split(":")[:50]] if self.process.cwd else []
+        folders = [Path(self.process.cwd or "", folder) for folder in own]
+        folders += [folder.parent] if (folder := self.python.folder(module)) else map(Path, self.python.search_path)
+        return next((folder for folder in folders if os.path.isfile(folder / module / "__init__.py")), None)
+
+    def _doubt(self, bug: Bug, confirmed: set[str]) -> str:
+        process, settings = self.process, self.process.settings
+        if process.conditional:
+            return "it stands behind a condition that only running could decide"
+        if settings and settings.own_rules:
+            return settings.own_rules
+        for package in (one.package for one in bug.affects if one.package != "python"):
+            if is_from_checkout(self.python, package, process):
+                return f"this {package} is a checkout or a development build, which may have mended it"
+        if bug.framework and self.is_unreviewed(bug.framework) and bug.affects[0].package not in confirmed:
+            return f"no release after {reviewed_release(bug.framework)} has been read for it"
+        return ""
+
+
+def _place(mark: Mark, root: Path) -> Evidence | None:
+    def read(file: str) -> str:
+        try:
+            return read_text_file(root / file).text
+        except InputError:
+            return ""
+
+    if (found := mark.locate(read)) is None:
+        return None
+    shown = f"has `{mark.has[0]}`" if mark.has else f"lacks `{mark.lacks[0]}`"
+    return Evidence(f"the installed source {shown}", os.path.normpath(root / found[0]), found[1])

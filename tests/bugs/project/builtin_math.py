@@ -1,0 +1,3 @@
+from verl.utils.reward_score.math_verify import compute_score
+
+__all__ = ["compute_score"]
