@@ -19,7 +19,7 @@ from ...plugin import Context
 from .orders import Done, Order
 
 # It judges the job's own settings, which are the same everywhere.
-COORDINATOR_CHECKS = ("config", "rehearsal")
+COORDINATOR_CHECKS = ("config", "bugs", "rehearsal")
 
 
 @dataclass(frozen=True)
