@@ -19,8 +19,9 @@ from rldoctor.core.deadline import Deadline
 from rldoctor.host import Host
 from rldoctor.host.sockets import free_port
 from rldoctor.job.allocation import allocated_gpus
+from rldoctor.sync.confinement import LOOPBACK, confined
 from rldoctor.sync.protocol import Transport
-from rldoctor.sync.throwaway import LOOPBACK, Setup, confined, start_server
+from rldoctor.sync.throwaway import Setup, start_server
 from rldoctor.sync.tiny_model import write_tiny_model
 from rldoctor.sync.vllm_native import VLLM
 from rldoctor.sync.web import Client

@@ -1,33 +1,23 @@
-"""The GPUs that a broadcast may use, and how its processes are shown them."""
+"""How a throwaway process is shown its GPUs."""
 
 from collections.abc import Sequence
 
-from rldoctor.core.text import listing
 from rldoctor.host.gpus import Gpu
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VARIABLE, visible_gpus
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context
 
 
-def usable_gpus(context: Context) -> list[Gpu]:
-    """NCCL does not run across MIG instances, so of those only one is of use."""
-    gpus = [gpu for gpu in context.gpus() if gpu.usable]
-    return gpus[:1] if any(gpu.is_instance for gpu in gpus) else gpus
-
-
-def why_no_gpu(context: Context) -> str:
-    if busy := [gpu.label for gpu in context.gpus() if not gpu.usable]:
-        return f"GPU {listing(busy)} {'is' if len(busy) == 1 else 'are'} occupied or faulty"
-    return "no GPU"
-
-
 def env_on(context: Context, gpus: Sequence[Gpu], process: Process | None = None) -> dict[str, str]:
-    """vLLM before 0.24 crashes on a UUID, so the GPUs are numbered wherever CUDA is sure to count as NVML does."""
-    env, inventory = context.probe_env(gpus, process), context.host.gpus()
-    in_step = not inventory.problem and all(
-        card.index == place and card.instances is None and not card.unreadable
-        for place, card in enumerate(inventory.gpus)
-    )
-    if not (gpus and in_step):
-        return env
-    return {**env, VARIABLE: ",".join(gpu.label for gpu in gpus), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    """Give a probe's environment with these GPUs, by number where that is certain: older engines take no UUID."""
+    env, numbers = context.probe_env(gpus, process), numbers_of(context, gpus)
+    return {**env, VARIABLE: numbers, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if numbers else env
+
+
+def numbers_of(context: Context, gpus: Sequence[Gpu]) -> str | None:
+    """Write these GPUs as a list of numbers, or None where CUDA and NVML might not take it for the same ones."""
+    inventory, numbers = context.host.gpus(), ",".join(str(gpu.index) for gpu in gpus)
+    if inventory.problem or any(card.unreadable for card in inventory.gpus):
+        return None
+    # A hidden card shifts CUDA's numbers, and a card in MIG mode stands for its first instance.
+    return numbers if visible_gpus(inventory.gpus, numbers).gpus == tuple(gpus) else None

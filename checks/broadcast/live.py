@@ -10,10 +10,11 @@ from rldoctor.sync.protocol import Group, Protocol, Sample, Tensor, Transport
 from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
 from rldoctor.sync.web import Client
 
+from ..gpus.for_probes import usable_gpus, why_no_gpu
 from ..server import judge
 from ..server.reaching import contact, state
 from ..server.target import Target, targets
-from .devices import env_on, usable_gpus, why_no_gpu
+from .devices import env_on
 from .diagnosis import diagnose, group_remains, other_barrier, outputs_changed
 from .safety import judge_group_port, judge_use, trainers_group, why_no_tensor
 from .verdicts import bandwidth, disabled_communicator, disables_nccl, out_of_time, stage_data, stage_times

@@ -10,31 +10,34 @@ from rldoctor.core.frameworks import title_of
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.sockets import free_port
 from rldoctor.job.model import Process, WeightSync
-from rldoctor.job.values import known, known_variables
+from rldoctor.job.values import known
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
 from rldoctor.probing.failure import shared_fault
 from rldoctor.sync.blame import broke_in_our_code
+from rldoctor.sync.confinement import confined
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.survey import kind_for
-from rldoctor.sync.throwaway import confined
 
-from .devices import env_on, usable_gpus, why_no_gpu
+from ..gpus.for_probes import usable_gpus, why_no_gpu
+from .devices import env_on
 from .verdicts import NCCL_FIX, bandwidth, disabled_communicator
 
 _BYTES = 64 << 20
 _MOST_GLOO_RANKS = 4
 _LONGEST_S = 180
+_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_NOT_EXPANDABLE = ("expandable_segments:True", "expandable_segments:False")
 
 
 def rehearse_transport(context: Context) -> Outcome | None:
-    """None for a job of another framework, or one whose weights never leave the process."""
+    """Try the job's transport. None for a job that calls a server, or whose weights never leave the process."""
     process = next((one for one in context.job.local_processes if one.sync and not kind_for(one.sync.protocol)), None)
     if not (process and process.sync) or context.python.folder("torch") is None:
         return None
     gpus = usable_gpus(context)
     outcome: Outcome | None
     if process.sync.cuda_ipc:
-        outcome = share_tensor(context, process, gpus[:1]) if gpus else _unproven("CUDA IPC", why_no_gpu(context))
+        outcome = _rehearse_ipc(context, process, gpus)
     elif backend := known(process.sync.backend):
         outcome = _rehearse_group(context, process, process.sync, backend, gpus)
     else:
@@ -44,6 +47,12 @@ def rehearse_transport(context: Context) -> Outcome | None:
 
 def _unproven(what: str, why: str) -> Outcome:
     return Outcome.skip(f"{what} not proven: {why}")
+
+
+def _rehearse_ipc(context: Context, process: Process, gpus: list[Gpu]) -> Outcome:
+    if shareable := [gpu for gpu in gpus if not gpu.exclusive]:
+        return share_tensor(context, process, shareable[:1])
+    return _unproven("CUDA IPC", "the job's GPUs take one process at a time" if gpus else why_no_gpu(context))
 
 
 def _rehearse_group(
@@ -101,15 +110,16 @@ def share_tensor(context: Context, process: Process, gpus: Sequence[Gpu]) -> Out
 
 
 def _start(context: Context, process: Process, gpus: Sequence[Gpu], arguments: Mapping[str, Any]) -> Probe:
-    env = {**known_variables(process.runtime_env), **env_on(context, gpus, process)}
-    env = confined(env, context.workspace.folder("transport"))
+    env = confined(env_on(context, gpus, process), context.workspace.folder("transport"))
+    if process.sync and process.sync.expandable_segments_off:
+        env.update({name: env[name].replace(*_NOT_EXPANDABLE) for name in _ALLOCATOR_VARIABLES if name in env})
     arguments = {**arguments, "bytes": _BYTES}
     grace_s = 5 if arguments["role"] == "lender" else 0  # it has a file in /dev/shm to remove
     return Probe(context.workspace, context.job.python, "sync_transport", arguments, env, grace_s=grace_s)
 
 
 def _hear_all(context: Context, probes: Sequence[Probe], relay_to: Probe | None = None) -> list[ProbeResult]:
-    """Until each has its result or one has ended. None is stopped before all are read."""
+    """Listen until each has its result or one has ended. None is stopped before all are read."""
     deadline, waiting = context.deadline.within(_LONGEST_S, share=0.5), list(probes)
     while waiting and not deadline.expired and not any(probe.ended for probe in probes):
         for probe in list(waiting):

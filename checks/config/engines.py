@@ -25,6 +25,7 @@ from rldoctor.plugin import Evidence
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 _EXPANDABLE = "expandable_segments:True"
+_SAVER_REFUSES, _SGLANG_PINS_THAT_SAVER = Version("0.0.9rc1"), Version("0.5.3")
 
 
 def heads_divide(subject: Subject) -> Faults:
@@ -63,22 +64,42 @@ def length_fits_model(subject: Subject) -> Faults:
 
 
 def allocator_allows_sleep(subject: Subject) -> Faults:
-    engine, setting = engine_of(subject, "vllm"), worker_variable(subject, ALLOCATOR)
-    version = vllm_version(subject)
-    if setting is None or (version and version >= Version("0.20.1")):
+    engine, setting = engine_of(subject), worker_variable(subject, ALLOCATOR)
+    refusal = _sglang_refusal(subject) if engine.kind == "sglang" else _vllm_refusal(subject)
+    if setting is None or refusal is None:
         return
     if _EXPANDABLE in (text := subject.need(setting)) and subject.need(engine.sleep_mode):
         rest = ",".join(part for part in text.split(",") if _EXPANDABLE not in part)
-        which = f"vLLM {version}" if version else "Up to 0.20.0, vLLM"
-        message = f"{which} refuses its sleep mode while expandable segments are on, so the engine will not start."
+        message, certain = refusal
         fix = "Take it out of the variable:" + to_paste(
             f"export {ALLOCATOR}={shlex.quote(rest)}" if rest else f"unset {ALLOCATOR}"
         )
         if ALLOCATOR in subject.process.runtime_env or (setting.origin.file or "").endswith((".yaml", ".yml", ".py")):
             fix = f"Take {_EXPANDABLE} out of {ALLOCATOR}, at {setting.origin.file or 'the command'}"
             fix += f":{setting.origin.line}." if setting.origin.line else "."
-        finding = subject.fault(message, fix, about=setting, certain=version is not None)
+        finding = subject.fault(message, fix, about=setting, certain=certain)
         yield replace(finding, exports={} if setting.origin.file else {ALLOCATOR: rest})
+
+
+def _vllm_refusal(subject: Subject) -> tuple[str, bool] | None:
+    """Say what this vLLM does when it is to sleep with expandable segments, and whether that is certain."""
+    version = vllm_version(subject)
+    if version and version >= Version("0.20.1"):
+        return None
+    which = f"vLLM {version}" if version else "Up to 0.20.0, vLLM"
+    message = f"{which} refuses its sleep mode while expandable segments are on, so the engine will not start."
+    return message, version is not None
+
+
+def _sglang_refusal(subject: Subject) -> tuple[str, bool]:
+    """Say the same of SGLang, which sleeps through torch-memory-saver (entrypoint.py, 0.0.9)."""
+    process, python = subject.process, subject.context.python
+    saver, sglang = python.version("torch-memory-saver"), python.version("sglang")
+    if saver and saver < _SAVER_REFUSES:
+        return "With expandable segments on, SGLang's memory saver frees nothing while the engine sleeps.", False
+    message = "SGLang's memory saver refuses expandable segments, so the engine will not start."
+    is_known = bool(saver or (sglang and sglang >= _SGLANG_PINS_THAT_SAVER))
+    return message, is_known and not (process.remote or process.has_own_packages)
 
 
 def devices_are_numbers(subject: Subject) -> Faults:

@@ -3,7 +3,8 @@
 from rldoctor.children.probe import Probe
 from rldoctor.plugin import Check, Context, Level, Outcome
 
-from ..broadcast.devices import env_on, usable_gpus
+from ..broadcast.devices import env_on
+from ..gpus.for_probes import usable_gpus
 from .casting import Cast, NotRehearsable, cast
 from .performance import Performance
 from .verdict import verdict

@@ -14,6 +14,7 @@ from . import janitor
 
 OUTPUT_LIMIT = 4 << 20
 MARKER = "RLDOCTOR_RUN"
+_LONGEST_ROOT = 57  # leaves room for the names of most Unix sockets
 
 
 class Child:
@@ -116,15 +117,21 @@ class Workspace:
         """A private scratch folder, with a path short enough for Unix sockets. Raises OSError if there is no room."""
         with self._lock:
             self._start_janitor()
-            self._root = self._root or self._make_root()
+            self._root = self._root or self._make_root(f"rldoctor-{self._token}", _LONGEST_ROOT)
             path = self._root / name
             path.mkdir(exist_ok=True)
             return path
 
-    def _make_root(self) -> Path:
+    def short_folder(self, longest: int) -> Path:
+        """A further scratch folder, if possible of at most that many characters, for long socket names."""
+        with self._lock:
+            self._start_janitor()
+            return self._make_root(f"rldoctor-{os.urandom(4).hex()}", longest)
+
+    def _make_root(self, name: str, longest: int) -> Path:
         parents = [path for path in (os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm") if path]
-        for parent in sorted(parents, key=lambda path: len(path) > 35):
-            root = Path(parent, f"rldoctor-{self._token}").absolute()
+        for parent in sorted(parents, key=lambda path: len(os.path.abspath(f"{path}/{name}")) > longest):
+            root = Path(parent, name).absolute()
             with contextlib.suppress(OSError):
                 room = os.statvfs(parent)
                 if room.f_bavail * room.f_frsize >= 16 << 20:

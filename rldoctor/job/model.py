@@ -165,6 +165,8 @@ class WeightSync:
     vllm_group: bool = False
     # The server binds the group's port, which its trainer picks.
     server_binds: bool = False
+    # The trainer turns torch's expandable segments off for the sync, whatever its variables say.
+    expandable_segments_off: bool = False
 
 
 @dataclass(frozen=True)

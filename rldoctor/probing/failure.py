@@ -15,7 +15,7 @@ _HIT_THE_JOB_TOO = frozenset(
     {
         *("hostname-resolution", "network-interface", "nccl-transport", "shm-exhausted", "ipc-denied"),
         *("gpu-not-visible", "gpu-hardware", "driver-mismatch", "gpu-arch-unsupported"),
-        *("package-mismatch", "toolchain-missing"),
+        *("package-mismatch", "toolchain-missing", "allocator-conflict"),
     }
 )
 _CRASH_SIGNALS = (4, 6, 7, 8, 11)  # not SIGKILL or SIGTERM, which come from outside

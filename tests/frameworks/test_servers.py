@@ -58,6 +58,19 @@ def test_a_server_alone(project, script, vllm, said):
     assert project.judge(script, vllm=vllm).said == said
 
 
+@pytest.mark.parametrize(
+    ("flag", "versions", "said"),
+    [
+        ("--enable-memory-saver", {"sglang": "0.5.3"}, "allocator-conflict"),
+        ("--enable-memory-saver", {"sglang": "0.4.8", "torch_memory_saver": "0.0.9"}, "allocator-conflict"),
+        ("--enable-memory-saver", {"sglang": "0.4.8", "torch_memory_saver": "0.0.8"}, "allocator-conflict?"),
+        ("", {"sglang": "0.5.3"}, ""),
+    ],
+)
+def test_sglang_with_expandable_segments(project, flag, versions, said):
+    assert project.judge(f"{EXPANDABLE} {SGLANG} {flag}", **versions).said == said
+
+
 def test_a_config_file_of_vllm(project):
     project.write("serve.yaml", "model: models/small\ntensor-parallel-size: 5\n")
     assert project.judge("vllm serve --config serve.yaml", vllm="0.24.0").failure.evidence[0].line == 2

@@ -223,7 +223,8 @@ def test_a_recipe_with_a_trainer_of_its_own_only_warns(project, body, said):
         ("export CUDA_VISIBLE_DEVICES=0,1,2,3 ROCR_VISIBLE_DEVICES=0", "", "gpu-not-visible"),
         (EXPANDABLE, "", "allocator-conflict"),
         (EXPANDABLE, f"{R}.free_cache_engine=False", ""),
-        (EXPANDABLE, f"{R}.name=sglang", ""),
+        (EXPANDABLE, f"{R}.name=sglang", "allocator-conflict?"),
+        (EXPANDABLE, f"{R}.name=sglang +{R}.engine_kwargs.sglang.enable_memory_saver=False", ""),
         (f"ray start --head\n{EXPANDABLE}", "", ""),
     ],
 )

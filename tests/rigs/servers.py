@@ -12,7 +12,8 @@ from pathlib import Path
 from rldoctor.children.workspace import Workspace
 from rldoctor.core.deadline import Deadline
 from rldoctor.host.sockets import free_port
-from rldoctor.sync.throwaway import Throwaway, confined, furnish, start_server
+from rldoctor.sync.confinement import confined, furnish
+from rldoctor.sync.throwaway import Throwaway, start_server
 from rldoctor.sync.tiny_model import write_tiny_model
 from rldoctor.sync.web import Client
 from tests.rigs.doctor import COMMAND, ROOT, clean_env

@@ -7,9 +7,10 @@ import pytest
 from rldoctor.checking.session import session
 from rldoctor.core.options import Options
 from rldoctor.sync.protocol import Transport
-from rldoctor_checks.broadcast.devices import env_on, usable_gpus
+from rldoctor_checks.broadcast.devices import env_on
 from rldoctor_checks.broadcast.throwaway import sync_with_throwaway
 from rldoctor_checks.broadcast.transport import form_group, share_tensor
+from rldoctor_checks.gpus.for_probes import usable_gpus
 from tests.rigs.doctor import check, job_python
 from tests.rigs.servers import LOOPBACK_ONLY, real_server
 

@@ -17,8 +17,9 @@ from rldoctor.frameworks.trl.sync import SERVER
 from rldoctor.sync.blame import broke_in_our_code
 from rldoctor.sync.protocol import Transport
 from rldoctor.sync.sglang import SGLANG
-from rldoctor_checks.broadcast.devices import env_on, usable_gpus
+from rldoctor_checks.broadcast.devices import env_on
 from rldoctor_checks.broadcast.throwaway import choose_setup, sync_with_throwaway
+from rldoctor_checks.gpus.for_probes import usable_gpus
 from tests.rigs.doctor import check, job_python, python_with
 from tests.rigs.namespaces import wait_until
 from tests.rigs.nvml import GPU_IS_LOST, Card, gpu_machine

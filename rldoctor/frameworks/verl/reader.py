@@ -26,6 +26,7 @@ from .settings import SEPARATE, STANDARD, SettingsReader
 
 ACTOR, ROLLOUT, REF, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref", "model"))
 _RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env.env_vars."
+_MEMORY_SAVER = f"{ROLLOUT}.engine_kwargs.sglang.enable_memory_saver"
 _UNMODELLED = (f"{MODEL}.override_config", f"{ROLLOUT}.engine_kwargs", f"{ROLLOUT}.expert_parallel_size")
 _ENGINE_KEYS = {
     "tp": f"{ROLLOUT}.tensor_model_parallel_size",
@@ -61,7 +62,7 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
         max_model_len=settings.integer(f"{ROLLOUT}.max_model_len") or total(*lengths),
         dtype=settings.text(f"{ROLLOUT}.dtype"),
         quantization=settings.text(f"{ROLLOUT}.quantization"),
-        sleep_mode=_sleep_mode(launch, settings),
+        sleep_mode=(settings.boolean(_MEMORY_SAVER) if kind == "sglang" else None) or _sleep_mode(launch, settings),
         colocated=settings.program == "ppo",
         unmodelled=unmodelled(settings, *_UNMODELLED),
         frees_memory=settings.boolean(f"{ROLLOUT}.free_cache_engine") if settings.release.since("0.5") else None,
@@ -148,7 +149,12 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         model=settings.text(f"{MODEL}.path"),
         engine=_engine(launch, settings),
         training=describe(launch, settings, product("GPUs x nodes", gpus, nodes), has_critic(settings)),
-        sync=WeightSync(SyncProtocol("verl"), backend=backend, cuda_ipc=known(backend) == "naive"),
+        sync=WeightSync(
+            SyncProtocol("verl"),
+            backend=backend,
+            cuda_ipc=known(backend) == "naive",
+            expandable_segments_off=settings.release.since("0.6"),  # workers/engine_workers.py, 0.9.1
+        ),
         placement_groups=_placement_groups(settings),
         runtime_env={**process.runtime_env, **exported},
         settings=settings,
