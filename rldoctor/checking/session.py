@@ -14,7 +14,6 @@ from ..core.options import Level, Options
 from ..core.text import one_line
 from ..host import Host
 from ..host.proxies import is_proxy_variable
-from ..host.scheduler import in_task_prolog
 from ..job.manual import unread_job, with_flags
 from ..job.model import Job
 from ..job.values import inherited
@@ -34,7 +33,6 @@ def session(options: Options) -> Iterator[Context]:
         make_threads_small()
     limit = options.time_limit
     deadline = Deadline.after(limit - min(_WRAP_UP_MOST_S, limit * _WRAP_UP_SHARE))
-    options = replace(options, mid_job=options.mid_job or in_task_prolog(os.environ))
     for log in options.logs:
         if log != "-" and not os.access(log, os.R_OK):
             raise InputError(f"{log}: {'Permission denied' if os.path.exists(log) else 'No such file or directory'}")

@@ -1,5 +1,6 @@
 """The printed hooks, run by a real shell. test_slurm.py runs Slurm's under Slurm."""
 
+import os
 import subprocess
 
 import pytest
@@ -68,6 +69,11 @@ def test_a_report_cannot_set_variables_through_the_task_prolog(tmp_path):
         "print export LD_PRELOAD=x",
         "print check --level full --level quick --mid-job",
     ]
+
+
+def test_a_task_that_has_started_is_no_prolog_whatever_it_inherited(tmp_path):
+    leaked = {"SLURM_SCRIPT_CONTEXT": "prolog_task", "SLURM_TASK_PID": os.getpid()}
+    assert run(printed("slurm"), tmp_path, 'echo "$@"', **leaked).stdout == "check --cluster slurm --script sh\n"
 
 
 @pytest.mark.parametrize("part", [(), ("--part", "prolog")])

@@ -136,8 +136,8 @@ def test_a_node_without_rldoctor_is_an_error_and_no_failure(breakable):
     assert run.check("cluster")["summary"].startswith("node2: could not be checked")
 
 
-@pytest.mark.parametrize(("generations", "state"), [(8, "COMPLETED"), (7, "FAILED")], ids=["healthy", "doomed"])
-def test_the_hook_in_a_batch_script_stops_only_a_doomed_job(slurm, tmp_path, generations, state):
+def hooked_job(slurm, tmp_path, generations):
+    """Submit a TRL job with the whole hook pasted in. Seven generations doom it."""
     python = python_with(tmp_path / "env", **TRL)
     save(tmp_path / "env/bin/accelerate", "#!/bin/sh\necho the job ran\n")
     script = f"""#!/bin/bash
@@ -148,7 +148,12 @@ export PATH={os.path.dirname(python)}:$PATH
 accelerate launch --num_processes 2 -m trl.scripts.grpo --model_name_or_path org/model --dataset_name org/data \\
     --output_dir out --per_device_train_batch_size 4 --num_generations {generations}
 """
-    job = slurm.batch(save(tmp_path / "job.sh", script), env=clean_env(), cwd=tmp_path)
+    return slurm.batch(save(tmp_path / "job.sh", script), env=clean_env(), cwd=tmp_path)
+
+
+@pytest.mark.parametrize(("generations", "state"), [(8, "COMPLETED"), (7, "FAILED")], ids=["healthy", "doomed"])
+def test_the_hook_in_a_batch_script_stops_only_a_doomed_job(slurm, tmp_path, generations, state):
+    job = hooked_job(slurm, tmp_path, generations)
     assert job.state == state, job.output
     assert "on 2 nodes" in job.output
     assert ("the job ran" in job.output, "batch-config" in job.output) == (state == "COMPLETED", state == "FAILED")
@@ -189,3 +194,25 @@ def test_installed_as_a_node_prolog_by_mistake_it_drains_nothing(tmp_path):
     with rig.slurm(2, f"Prolog={prolog}\n") as slurm:
         assert slurm.run("srun", "-N2", "true").returncode == 0
         assert "drain" not in str(slurm.node_states())
+
+
+@pytest.fixture(scope="module")
+def leaking():
+    """A Slurm of 23.02 or later, whose site TaskProlog leaves SLURM_SCRIPT_CONTEXT set in every job."""
+    if not rig.NEWER.is_dir():
+        missing("no newer Slurm: run scripts/test, which unpacks one")
+    with rig.slurm(2, "TaskProlog=/bin/true\n", newer=True) as cluster:
+        assert cluster.run("srun", "printenv", "SLURM_SCRIPT_CONTEXT").stdout == "prolog_task\n"
+        yield cluster
+
+
+def test_after_a_site_prolog_the_batch_hook_still_checks_the_script_and_every_node(leaking, tmp_path):
+    job = hooked_job(leaking, tmp_path, generations=7)
+    assert (job.state, "on 2 nodes" in job.output, "batch-config" in job.output) == ("FAILED", True, True)
+
+
+def test_after_a_site_prolog_the_same_hook_still_serves_as_a_task_prolog(leaking, tmp_path):
+    prolog = save(tmp_path / "prolog", hook("--only", "network", "--cluster", "slurm"))
+    step = leaking.run("srun", f"--task-prolog={prolog}", "echo", "ran", env=clean_env(GLOO_SOCKET_IFNAME="eth7"))
+    assert (step.returncode != 0, "FAIL network-interface" in step.stdout) == (True, True), step
+    assert "ran" not in step.stdout.split()

@@ -211,6 +211,7 @@ def test_the_jobs_own_server_on_a_gpu_is_info(gpus):
 
 def test_in_mid_job_a_hidden_tenant_may_be_ours(gpus):
     assert gpus(BUSY, gpus=1, mid_job=True).status == "warn"
+    assert gpus(BUSY, gpus=1, env={"SLURM_SCRIPT_CONTEXT": "prolog_task"}).status == "fail"  # any job may inherit it
 
 
 @pytest.mark.parametrize(

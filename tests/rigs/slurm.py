@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import namespaces
+from .doctor import ROOT
 from .namespaces import wait_until
 
+NEWER = ROOT / ".envs" / "slurm" / "usr"  # scripts/newer-slurm unpacks it
 _CONFIG = """
 ClusterName=rig
 SlurmctldHost=login({controller})
@@ -119,10 +121,11 @@ class Slurm:
 
 
 @contextlib.contextmanager
-def slurm(count=2, settings="", one_machine=False):
+def slurm(count=2, settings="", one_machine=False, newer=False):
     """Nodes `node1`, `node2`... with 8 CPUs each. `settings` holds further lines for slurm.conf.
 
     With `one_machine` they all run on the login node, and their names are known to Slurm alone.
+    With `newer` they run Slurm 24.11 in place of this machine's.
     """
     with (
         tempfile.TemporaryDirectory(prefix="slurm-", ignore_cleanup_errors=True) as name,
@@ -130,6 +133,8 @@ def slurm(count=2, settings="", one_machine=False):
     ):
         folder, login = Path(name), network.switch
         homes = {f"node{at + 1}": login if one_machine else network.nodes[at] for at in range(count)}
+        for machine in (login, *network.nodes) if newer else ():
+            machine.shell(f"mount -t overlay overlay -o lowerdir={NEWER.resolve()}:/usr /usr")
         nodes = "".join(
             f"NodeName={node} NodeHostname={home.name} NodeAddr={home.address} Port={6818 + at} CPUs=8\n"
             for at, (node, home) in enumerate(homes.items())

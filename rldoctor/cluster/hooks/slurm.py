@@ -13,7 +13,10 @@ def batch(hook: Hook) -> str:
 
 
 def _task_check(hook: Hook) -> str:
-    """It has no `exit 0`: pasted into a batch script, that would make all that follows look as if it might not run."""
+    """Write the check of a task prolog.
+
+    It has no `exit 0`: pasted into a batch script, that would make all that follows look as if it might not run.
+    """
     call = f'"$rldoctor_program" check {hook.arguments(forced="--level quick --mid-job")} 2>/dev/null'
     return f"""\
 {find_program(hook)}\
@@ -51,8 +54,11 @@ def whole(hook: Hook) -> str:
         "# rldoctor for Slurm, in either of two ways (`--part batch` or `--part prolog` prints just one):\n"
         "#   paste it into a batch script, after the lines that set up the job's environment;\n"
         "#   or save it, make it executable, and give it to `srun --task-prolog`.\n"
-        f"{_ELSEWHERE}case {_context('batch')} in\n"
-        f"batch)\n{indent(batch(hook), '    ')}    ;;\n"
-        f"prolog_task)\n{indent(_task_check(hook), '    ')}    ;;\n"
+        f"{_ELSEWHERE}"
+        "# From Slurm 23.02 a job inherits the context of any TaskProlog. In a prolog, the task is still slurmstepd.\n"
+        'rldoctor_task=$(cat "/proc/${SLURM_TASK_PID:-0}/comm" 2>/dev/null) || rldoctor_task=slurmstepd\n'
+        f'case {_context("batch")}:"$rldoctor_task" in\n'
+        f"prolog_task:slurmstepd*)\n{indent(_task_check(hook), '    ')}    ;;\n"
+        f"batch:* | prolog_task:*)\n{indent(batch(hook), '    ')}    ;;\n"
         "esac\n"
     )

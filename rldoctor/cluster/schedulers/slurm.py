@@ -17,6 +17,7 @@ from ...core.errors import InputError
 from ...core.results import CheckReport
 from ...core.text import one_line
 from ...host import hostlist
+from ...host.scheduler import in_other_slurm_script
 from ...plugin import Context
 from ..node.briefing import briefings
 from ..node.main import unframed
@@ -61,7 +62,7 @@ def _allocation(environ: Mapping[str, str]) -> list[str]:
     nodelist = environ.get("SLURM_JOB_NODELIST") or environ.get("SLURM_NODELIST")
     if not nodelist:
         raise InputError("--cluster slurm: there is no allocation; run it in a batch script or under salloc")
-    if environ.get("SLURM_SCRIPT_CONTEXT"):
+    if in_other_slurm_script(environ):
         raise InputError("--cluster slurm: a prolog cannot start steps; leave the option out there")
     if not shutil.which("srun"):
         raise InputError("--cluster slurm: srun is not on PATH; in a container, use --cluster env")
