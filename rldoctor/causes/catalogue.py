@@ -1,4 +1,4 @@
-"""Gather the cause files: built in, from plug-ins, and from a site's folders."""
+"""Gather the cause files: built in, from frameworks and plug-ins, and from a site's folders."""
 
 import functools
 import os
@@ -8,7 +8,9 @@ from types import MappingProxyType
 from ..core.errors import InputError
 from ..core.sitefiles import plugin_folders, toml_files
 from .files import read_cause
+from .log_data import load_log_data
 from .model import Cause
+from .tables import read_table
 
 Catalogue = Mapping[str, Cause]
 
@@ -17,14 +19,14 @@ _GROUPS = ("network", "GPUs", "memory", "weight sync", "data", "settings", "soft
 
 
 def load_catalogue(folders: Sequence[str] = ()) -> Catalogue:
-    """Causes by id, in the order of their groups. Raises InputError, naming the file and the field."""
+    """Return the causes by id, in the order of their groups. Raises InputError, naming the file and the field."""
     paths = [path for folder in (*plugin_folders(), *folders) for path in toml_files(folder)]
     if not paths:
         return _built_in()
     causes = dict(_built_in())
     added = {}
     for path in paths:
-        added[path] = cause = read_cause(path, causes)
+        added[path] = cause = read_cause(read_table(path), causes)
         causes[cause.id] = cause
     for path, cause in added.items():
         verify_links(path, cause, causes)
@@ -41,8 +43,17 @@ def verify_links(path: str, cause: Cause, causes: Catalogue) -> None:
 
 @functools.cache
 def _built_in() -> Catalogue:
-    causes = [read_cause(path, {}, verify=False) for path in toml_files(BUILT_IN)]
-    return _in_order({cause.id: cause for cause in causes})
+    """Read the built-in cause files, and what the installed frameworks add to them."""
+    read = (read_cause(read_table(path), {}, verify=False) for path in toml_files(BUILT_IN))
+    causes = {cause.id: cause for cause in read}
+    # What is read last is tried first.
+    for data in reversed(load_log_data()):
+        for table in data.rest.tables("causes"):
+            cause = read_cause(table, causes, verify=not data.is_built_in, framework=data.framework)
+            causes[cause.id] = cause
+            verify_links(data.path, cause, causes)
+        data.rest.finish()
+    return _in_order(causes)
 
 
 def _in_order(causes: Catalogue) -> Catalogue:

@@ -1,29 +1,32 @@
-"""Read one cause file, and refuse a broken one by its field."""
+"""Read one cause, from its own file or from a framework's log data, and refuse a broken one by its field."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..core.frameworks import frameworks
 from ..core.text import listing
-from ..core.textfile import read_text_file
 from ..core.tomltable import Table
-from .literals import MIN_LENGTH, required_literals, shortest
-from .model import FRAMEWORKS, Cause, Fix, Phase, Signature, Strength, Variant
+from .log_data import load_log_data
+from .model import TOOLS, Cause, Code, Fix, Phase, Role, Signature, Strength, Variant
+from .tables import groups_of
 from .templates import names_in
 
-_ALWAYS_KNOWN = frozenset({"process", "host", "phase"})
+# The values that every template can use, where the log shows them.
+_ALWAYS_KNOWN = frozenset({"process", "host", "phase", "location", "listed_gb", "unlisted_gb", "largest_user"})
 
 
-def read_cause(path: str, known: Mapping[str, Cause], *, verify: bool = True) -> Cause:
-    """The file's cause, or the known cause that it extends. Raises InputError.
+def read_cause(table: Table, known: Mapping[str, Cause], *, verify: bool = True, framework: str = "") -> Cause:
+    """Return the table's cause, or the known cause that it extends. Raises InputError.
 
     `verify` also compiles patterns and templates, which is too slow to do for the whole catalogue at each start.
+    With a `framework`, the cause's own fixes apply only where that framework ran.
     """
-    table = Table.parse(read_text_file(path).text, path)
     cause_id = table.text("id")
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", cause_id):
         table.refuse("id", "must be lower-case words joined by '-'")
     base = known.get(cause_id)
+    role = table.choice("role", Role, base.role if base else Role.ORIGIN)
     cause = Cause(
         id=cause_id,
         title=table.text("title", base.title if base else None),
@@ -32,12 +35,13 @@ def read_cause(path: str, known: Mapping[str, Cause], *, verify: bool = True) ->
         fix=table.text("fix", base.fix if base else None).strip("\n"),
         checks=table.texts("checks", base.checks if base else ()),
         symptom_of=table.texts("symptom_of", base.symptom_of if base else ()),
-        fixes=tuple(map(_fix, table.tables("fixes"))),
+        fixes=tuple(_fix(each, framework) for each in table.tables("fixes")),
         variants=tuple(map(_variant, table.tables("variants"))),
+        role=role,
     )
     table.finish()
     if verify:
-        _verify(cause, table)
+        _verify(cause, base, table)
     if base:
         return replace(cause, fixes=cause.fixes + base.fixes, variants=cause.variants + base.variants)
     return cause
@@ -53,6 +57,7 @@ def _variant(table: Table) -> Variant:
         symptom_of=table.texts("symptom_of") if "symptom_of" in table else None,
         details=table.texts("details"),
         signatures=tuple(_signature(signature, strength) for signature in table.tables("signatures")),
+        role=table.choice("role", Role, Role.ORIGIN) if "role" in table else None,
     )
     if not variant.signatures:
         table.refuse("signatures", "is missing")
@@ -68,50 +73,55 @@ def _signature(table: Table, strength: Strength) -> Signature:
         not_near=table.text("not_near", ""),
         cleared_by=table.text("cleared_by", ""),
         look_alikes=table.texts("look_alikes"),
+        any_level=table.switch("any_level"),
+        raised_in=table.choice("raised_in", Code, Code.ANY),
     )
 
 
-def _fix(table: Table) -> Fix:
+def _fix(table: Table, framework: str = "") -> Fix:
     return Fix(
         text=table.text("text").strip("\n"),
-        frameworks=table.texts("framework", among=FRAMEWORKS),
+        frameworks=table.texts("framework", among=(*frameworks(), *TOOLS)),
         phases=table.texts("phase", among=tuple(Phase)),
         near=table.text("near", ""),
+        variants=table.texts("variant"),
+        owner=framework,
+        settings=table.text_by_key("settings"),
     )
 
 
-def _verify(cause: Cause, table: Table) -> None:
-    anywhere = set(_ALWAYS_KNOWN)
+def _verify(cause: Cause, base: Cause | None, table: Table) -> None:
+    always = {*_ALWAYS_KNOWN, *(name for data in load_log_data() for name in data.values)}
+    anywhere = set(always)
     for number, variant in enumerate(cause.variants, 1):
         place = f"variants[{number}]."
         if any(other.name == variant.name for other in cause.variants[: number - 1]):
             table.refuse(place + "name", f"'{variant.name}' is used twice")
-        captured = set(_ALWAYS_KNOWN)
-        for pattern in variant.details:
-            captured |= _groups(pattern, table, place + "details")
-        for index, signature in enumerate(variant.signatures, 1):
-            captured |= _verify_signature(signature, table, f"{place}signatures[{index}].")
+        captured = always | _captured_by(variant, table, place)
         _verify_template(variant.message, captured, table, place + "message")
         _verify_template(variant.fix, captured, table, place + "fix")
         _verify_fixes(variant.fixes, captured, table, place)
         anywhere |= captured
+    for variant in base.variants if base and cause.fixes else ():
+        anywhere |= _captured_by(variant, table, "")
     _verify_fixes(cause.fixes, anywhere, table, "")
 
 
-def _verify_signature(signature: Signature, table: Table, place: str) -> set[str]:
-    """The names that it captures."""
-    captured = _groups(signature.pattern, table, place + "pattern") | _groups(signature.near, table, place + "near")
-    _groups(signature.not_near, table, place + "not_near")
-    _groups(signature.cleared_by, table, place + "cleared_by")
-    for key, pattern in (("pattern", signature.pattern), ("cleared_by", signature.cleared_by)):
-        if pattern and shortest(required_literals(pattern)) < MIN_LENGTH:
-            table.refuse(place + key, f"needs a run of at least {MIN_LENGTH} plain characters in every alternative")
+def _captured_by(variant: Variant, table: Table, place: str) -> set[str]:
+    """Verify the variant's patterns, and return the names that they capture."""
+    captured = {name for pattern in variant.details for name in groups_of(table, place + "details", pattern)}
+    for number, signature in enumerate(variant.signatures, 1):
+        field = f"{place}signatures[{number}]."
+        captured |= groups_of(table, field + "pattern", signature.pattern, needs_literal=True)
+        captured |= groups_of(table, field + "near", signature.near)
+        groups_of(table, field + "not_near", signature.not_near)
+        groups_of(table, field + "cleared_by", signature.cleared_by, needs_literal=True)
     return captured
 
 
 def _verify_fixes(fixes: tuple[Fix, ...], captured: set[str], table: Table, place: str) -> None:
     for number, fix in enumerate(fixes, 1):
-        own = _groups(fix.near, table, f"{place}fixes[{number}].near")
+        own = groups_of(table, f"{place}fixes[{number}].near", fix.near)
         _verify_template(fix.text, captured | own, table, f"{place}fixes[{number}].text")
 
 
@@ -122,10 +132,3 @@ def _verify_template(template: str, captured: set[str], table: Table, key: str) 
         table.refuse(key, str(error))
     if unknown:
         table.refuse(key, f"uses {listing(sorted(unknown))}, which no pattern captures")
-
-
-def _groups(pattern: str, table: Table, key: str) -> set[str]:
-    try:
-        return set(re.compile(pattern).groupindex)
-    except (re.error, OverflowError, RecursionError) as error:
-        table.refuse(key, f"is not a valid regular expression: {error}")

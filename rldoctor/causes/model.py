@@ -1,6 +1,7 @@
 """The contents of a cause file; docs/cause-files.md describes each field."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ..core.findings import Word
 
@@ -25,15 +26,33 @@ class Phase(Word):
     CHECKPOINT = "checkpoint"
 
 
-FRAMEWORKS = (
-    *("trl", "verl", "openrlhf", "vllm", "sglang", "deepspeed", "megatron", "fsdp"),
-    *("accelerate", "torchrun", "ray", "slurm", "kubernetes"),
-)
+class Role(Word):
+    """The part that a cause plays in a job's end."""
+
+    ORIGIN = "origin"
+    AFTERMATH = "aftermath"
+    MISSING = "missing"
+    CRASH = "crash"
+    KILL = "kill"
+    REPORT = "report"
+    INTERRUPT = "interrupt"
+
+
+class Code(Word):
+    """Whose code raised an exception."""
+
+    ANY = "any"
+    LIBRARY = "library"
+    USER = "user"
+
+
+# What a fix can be written for, besides the installed frameworks.
+TOOLS = ("deepspeed", "megatron", "fsdp", "accelerate", "torchrun", "slurm", "kubernetes")
 
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """Patterns stay text: a short log needs only a few of them compiled."""
+    """One way in which a line shows a variant. Patterns stay text, since a log needs only a few of them compiled."""
 
     pattern: str
     example: str
@@ -42,6 +61,8 @@ class Signature:
     not_near: str = ""
     cleared_by: str = ""
     look_alikes: tuple[str, ...] = ()
+    any_level: bool = False
+    raised_in: Code = Code.ANY
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +73,10 @@ class Fix:
     frameworks: tuple[str, ...] = ()
     phases: tuple[str, ...] = ()
     near: str = ""
+    variants: tuple[str, ...] = ()
+    # The framework whose log data holds it, and which must have run.
+    owner: str = ""
+    settings: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +89,8 @@ class Variant:
     # None: the same as its cause.
     symptom_of: tuple[str, ...] | None = None
     details: tuple[str, ...] = ()
+    # None: the same as its cause.
+    role: Role | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +104,4 @@ class Cause:
     symptom_of: tuple[str, ...] = ()
     fixes: tuple[Fix, ...] = ()
     variants: tuple[Variant, ...] = ()
+    role: Role = Role.ORIGIN

@@ -36,7 +36,9 @@ def _variant(variant: Variant) -> str:
 
 
 def _conditional_advice(fix: Fix) -> str:
-    conditions = [listing(names, "or") for names in (fix.frameworks, fix.phases) if names]
+    conditions = [fix.owner] if fix.owner else []
+    conditions += [listing(names, "or") for names in (fix.frameworks, fix.phases, fix.variants) if names]
+    conditions += [f"`{key}={value}`" for key, value in fix.settings.items()]
     return f"*{', '.join(conditions) or 'In some logs'}:*\n{_advice(outline(fix.text))}"
 
 

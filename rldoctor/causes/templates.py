@@ -24,7 +24,7 @@ class _MissingValue(Exception):
 
 
 def render(template: str, values: Mapping[str, str]) -> str | None:
-    """None if a value is missing that the template can't do without."""
+    """Fill the template with the values. None if one is missing that the template can't do without."""
 
     def keep_if_complete(part: re.Match[str]) -> str:
         if not _FIELD.search(part[1]):

@@ -64,6 +64,13 @@ class Table:
         value = self._unread.pop(key, {})
         return value if isinstance(value, dict) else self.refuse(key, "must be a table")
 
+    def table(self, key: str) -> "Table":
+        return Table(self.mapping(key), self._path, f"{self._place}{key}.")
+
+    def text_by_key(self, key: str) -> dict[str, str]:
+        inner = self.table(key)
+        return {name: inner.text(name) for name in list(inner._unread)}
+
     def tables(self, key: str) -> Iterator["Table"]:
         value = self._unread.pop(key, [])
         if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):

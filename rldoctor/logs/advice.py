@@ -1,43 +1,71 @@
-"""Word an event's message and fix, with the values, framework and phase that the log shows."""
+"""Word an event's message and fix, with the values, settings, frameworks and phase that the log shows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from ..causes import Cause, Fix
+from ..causes import Cause, Fix, Phase, Variant, load_log_data
 from ..causes.templates import render
 from ..core.text import one_line
 from .events import USER_CODE, Event
+from .facts import Facts
+from .memory_users import memory_users
+from .origins import users_frame
 from .signatures import captures
+from .tailoring import is_set_to, tailor
 from .whereabouts import Place
 
 _LONGEST_VALUE = 240
+_LAST_RESORT = "Start from the error in the evidence."
 
 
-def values_of(event: Event, place: Place) -> dict[str, str]:
-    values = {"process": place.process, "host": place.host, "phase": place.phase}
+@dataclass(frozen=True)
+class Situation:
+    """What the choice and the wording of a fix depend on."""
+
+    facts: Facts
+    variant: str = ""
+    phase: Phase | None = None
+    values: Mapping[str, str] | None = None
+    # Searches the surroundings of the evidence, and returns what the pattern captured; None if it is not found.
+    search: Callable[[str], dict[str, str] | None] = lambda pattern: None
+
+
+def situation_of(event: Event, place: Place, facts: Facts) -> Situation:
+    def search(pattern: str) -> dict[str, str] | None:
+        # The line itself first: its neighbours may be other ranks' versions of it.
+        texts = (event.line.message[:8000], event.file.context(event.line))
+        found = next(filter(None, (re.search(pattern, text, re.MULTILINE) for text in texts)), None)
+        return captures(found) if found else None
+
+    values = {"process": place.process, "host": place.host, "phase": place.phase, "location": location_of(event)}
+    variant = event.match.rule.variant if event.match else None
+    if event.match and variant:
+        for pattern in variant.details:
+            values |= search(pattern) or {}
+        values |= memory_users(event) | event.match.values
+    shown = {name: one_line(str(value), _LONGEST_VALUE) for name, value in values.items() if value}
+    return Situation(facts, variant.name if variant else "", place.phase, shown, search)
+
+
+def location_of(event: Event) -> str | None:
+    """Return `FILE:LINE` of the user's innermost frame."""
+    frame = users_frame(event.raised)
+    return f"{frame.file}:{frame.number}" if frame else None
+
+
+def message_for(event: Event, cause: Cause, situation: Situation) -> str:
     if event.match:
-        for pattern in event.match.rule.variant.details:
-            values |= _search(pattern, event) or {}
-        values |= event.match.values
-    return {name: one_line(str(value), _LONGEST_VALUE) for name, value in values.items() if value}
-
-
-def message_for(event: Event, cause: Cause, values: dict[str, str]) -> str:
-    if event.match:
-        return render(event.match.rule.variant.message, values) or f"{cause.title}."
+        return render(event.match.rule.variant.message, situation.values or {}) or f"{cause.title}."
     error = one_line(_error_in_full(event))
-    if event.cause == USER_CODE and event.traceback and event.traceback.frames:
-        raised = next(each for each in event.traceback.chain if each.lines[0] is event.line)
-        frame = raised.frames[-1]
-        return (
-            one_line(f"The job's own code failed, in {frame.function or 'the top level'} of {frame.file}: ")
-            + f" {error}"
-        )
+    if event.cause == USER_CODE and (frame := users_frame(event.raised)):
+        function = f", in {frame.function}" if frame.function not in ("", "<module>") else ""
+        return one_line(f"The job's own code failed at {frame.file}:{frame.number}{function}:") + f" {error}"
     return f"No known cause matches. The first real error is: {error}"
 
 
 def _error_in_full(event: Event) -> str:
-    """An exception with no words on its own line has them on the next, or else only the code that raised it."""
+    """Return the exception's line; if it has no words, with the next line or the code that raised it."""
     line, traceback = event.line, event.traceback
     if not traceback or " " in line.message:
         return line.message
@@ -49,27 +77,37 @@ def _error_in_full(event: Event) -> str:
     return f"{line.message}, at: {code[0].message}" if is_source else line.message
 
 
-def fix_for(event: Event, cause: Cause, values: dict[str, str], place: Place, frameworks: Sequence[str]) -> str:
-    def applying(fixes: Sequence[Fix]) -> Iterator[str | None]:
-        for fix in fixes:
-            fits = not fix.frameworks or any(name in frameworks for name in fix.frameworks)
-            if fits and (not fix.phases or place.phase in fix.phases):
-                found = _search(fix.near, event) if fix.near else {}
-                if found is not None:
-                    yield render(fix.text, {name: one_line(text) for name, text in found.items()} | values)
-
-    def choices() -> Iterator[str | None]:
-        if event.match:
-            yield from applying(event.match.rule.variant.fixes)
-            yield render(event.match.rule.variant.fix, values)
-        yield from applying(cause.fixes)
-
-    return next(filter(None, choices()), cause.fix)
+def fix_for(cause: Cause, situation: Situation) -> str:
+    """Choose the most exact fix that applies and that has something new for this job."""
+    variant = next((each for each in cause.variants if each.name == situation.variant), Variant("", "", ()))
+    fixes = [
+        *(fix for fix in cause.fixes if situation.variant in fix.variants),
+        *variant.fixes,
+        Fix(variant.fix),
+        *(fix for fix in cause.fixes if not fix.variants),
+    ]
+    texts = (*_rendered(fixes, situation), cause.fix)
+    return next(filter(None, (tailor(text, situation.facts) for text in texts)), _LAST_RESORT)
 
 
-def _search(pattern: str, event: Event) -> dict[str, str] | None:
-    """In the line itself first: its neighbours may be other ranks' versions of it."""
-    for text in (event.line.message[:8000], event.story.context(event.line)):
-        if found := re.search(pattern, text, re.MULTILINE):
-            return captures(found)
-    return None
+def _rendered(fixes: Sequence[Fix], situation: Situation) -> Iterator[str]:
+    facts = situation.facts
+    keys = {
+        name: key for data in load_log_data() if data.framework in facts.frameworks for name, key in data.values.items()
+    }
+    for fix in fixes:
+        if not _applies(fix, situation) or (found := situation.search(fix.near) if fix.near else {}) is None:
+            continue
+        settings = {name: facts.setting(key) or "" for name, key in keys.items() if name in fix.text}
+        values = {name: one_line(text) for name, text in (settings | found).items()}
+        if text := render(fix.text, {**values, **(situation.values or {})}):
+            yield text
+
+
+def _applies(fix: Fix, situation: Situation) -> bool:
+    return (
+        (not fix.owner or fix.owner in situation.facts.frameworks)
+        and (not fix.frameworks or any(name in situation.facts.frameworks for name in fix.frameworks))
+        and (not fix.phases or situation.phase in fix.phases)
+        and all(is_set_to(key, value, situation.facts) for key, value in fix.settings.items())
+    )

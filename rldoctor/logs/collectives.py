@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..core.text import listing
 from .events import Event
 from .lines import Line
-from .story import Story
+from .logfile import LogFile
 from .whereabouts import named_by_file
 
 _WORK = re.compile(r"WorkNCCL\(SeqNum=(?P<number>\d{1,12}), OpType=(?P<operation>\w+)(?:, NumelIn=(?P<size>\d+))?")
@@ -24,7 +24,7 @@ class Comparison:
     sentence: str
     # The ranks that are out of step, as text; empty if the log doesn't tell.
     suspects: str
-    lines: list[tuple[Story, Line]]
+    lines: list[tuple[LogFile, Line]]
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,19 @@ class _Call:
         return f"{self.operation} #{self.number}" + (f" of {self.size} elements" if self.size else "")
 
 
-def compare_ranks(stories: Sequence[Story], timeouts: Sequence[Event]) -> Comparison | None:
-    earliest = {event.story: event.line.index for event in sorted(timeouts, key=lambda event: -event.line.index)}
-    waiting: defaultdict[_Call, dict[int, tuple[Story, Line]]] = defaultdict(dict)
+def compare_ranks(files: Sequence[LogFile], timeouts: Sequence[Event]) -> Comparison | None:
+    earliest = {event.file: event.line.index for event in sorted(timeouts, key=lambda event: -event.line.index)}
+    waiting: defaultdict[_Call, dict[int, tuple[LogFile, Line]]] = defaultdict(dict)
     enqueued: dict[int, int] = {}
     present: set[int] = set()
     folded = 0
-    for story in stories:
-        for line in story.lines[earliest.get(story, 0) :]:
+    for file in files:
+        for line in file.lines[earliest.get(file, 0) :]:
             if "ork" not in line.message or (rank := _rank(line)) is None:
                 continue
             if (work := _WORK.search(line.message)) and rank not in present:
                 present.add(rank)
-                waiting[_Call(int(work["number"]), work["operation"], work["size"] or "")][rank] = (story, line)
+                waiting[_Call(int(work["number"]), work["operation"], work["size"] or "")][rank] = (file, line)
                 folded += line.repeats
             elif last := _ENQUEUED.search(line.message):
                 enqueued.setdefault(rank, int(last["number"]))
@@ -57,7 +57,7 @@ def compare_ranks(stories: Sequence[Story], timeouts: Sequence[Event]) -> Compar
     for event in () if waiting else timeouts:
         if event.line.rank is not None:
             present.add(event.line.rank)
-            waiting[_Call(0, "", "")].setdefault(event.line.rank, (event.story, event.line))
+            waiting[_Call(0, "", "")].setdefault(event.line.rank, (event.file, event.line))
     if not waiting:
         return None
     calls = sorted(waiting, key=lambda call: -len(waiting[call]))
@@ -66,7 +66,7 @@ def compare_ranks(stories: Sequence[Story], timeouts: Sequence[Event]) -> Compar
     parts += [f"{_ranks(waiting[call])} called {call} instead" for call in odd]
     behind = {rank for rank, number in enqueued.items() if number < usual.number} - present
     # Ray folds equal lines of different ranks into one, so there a rank's silence means nothing.
-    absent = behind or (set() if folded else set(range(_world_size(stories, present))) - present - set(enqueued))
+    absent = behind or (set() if folded else set(range(_world_size(files, present))) - present - set(enqueued))
     if not behind and len(absent) > len(present):
         # More likely the launcher stopped them before they could report, or the log is an excerpt.
         parts.append(f"the logs have no word from {_ranks(absent)}")
@@ -86,12 +86,12 @@ def _rank(line: Line) -> int | None:
     return int(found[1]) if found else None
 
 
-def _world_size(stories: Sequence[Story], present: set[int]) -> int:
+def _world_size(files: Sequence[LogFile], present: set[int]) -> int:
     sizes = [max(present) + 1]
-    for story in stories:
-        if (name := named_by_file(story) or "").startswith("rank "):
+    for file in files:
+        if (name := named_by_file(file) or "").startswith("rank "):
             sizes.append(int(name.split()[1]) + 1)
-        for line in story.lines:
+        for line in file.lines:
             if line.rank is not None and line.rank < 1 << 20:
                 sizes.append(line.rank + 1)
             if ("anks" in line.message or "ize" in line.message or "IZE" in line.message) and (

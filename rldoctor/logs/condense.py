@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .blocks import STRETCH, Block
+from .metrics import MetricReader, anchors, first_anchors
 from .sieve import LONGEST_LINE, Process, Sieve, line_around, process_of, shape_of
 
 MAX_TAIL = 256 << 10
@@ -18,7 +19,8 @@ MIN_TAIL = 2 << 10
 
 # A log that is not read whole keeps only this much of its end.
 _CUT_TAIL = 64 << 10
-_HEAD = 4 << 10
+# Enough for a printed config.
+_HEAD = 96 << 10
 _BEFORE = 16 << 10
 _AFTER = 6 << 10
 # A shape keeps less of its surroundings if this many files have shown it, or if it is not among the first of its kind.
@@ -77,6 +79,7 @@ class Condenser:
         self._marks: dict[tuple[int, Process], deque[Excerpt]] = {}
         self._echoes = 0
         self._last_news = -MAX_TAIL
+        self.metrics = MetricReader()
         self.size = 0
         self.line_feeds = 0
 
@@ -87,6 +90,7 @@ class Condenser:
         for block in blocks:
             waiting.append(_Held(self.size, self.line_feeds + 1, block))
             self._held.append(waiting[-1])
+            self._read_metrics(waiting[-1])
             self.size += len(block.data)
             self.line_feeds += block.line_feeds[-1]
             while waiting and waiting[0].end + self._tail <= self.size:
@@ -106,6 +110,15 @@ class Condenser:
             ends.append(self._cut(self.size - tail, self.size))
         self._files_with.update({key for shapes in self._shapes_of.values() for key in shapes})
         return _merged([*ends, *self._kept()])
+
+    def _read_metrics(self, held: _Held) -> None:
+        marks = (
+            (end, self._sieve.literals[index]) for end, index in held.block.hits if index >= self._sieve.marks_from
+        )
+        found = [(end - len(text), text) for end, text in marks if text.decode() in anchors()]
+        self.metrics.read(
+            held.block.data, held.first_line, found if held.block.hits else first_anchors(held.block.data)
+        )
 
     def _kept(self) -> Iterator[Excerpt]:
         for shapes in self._shapes_of.values():

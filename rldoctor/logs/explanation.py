@@ -12,6 +12,15 @@ class Confidence(Word):
     LOW = "low"
 
 
+class Ending(Word):
+    FINISHED = "finished"
+    CRASHED = "crashed"
+    KILLED = "killed"
+    INTERRUPTED = "interrupted"
+    # Cut off, hung or still running.
+    UNKNOWN = "unknown"
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     cause: str
@@ -34,6 +43,10 @@ class Diagnosis:
     is_failure: bool = True
     # The patterns of the signatures that matched.
     patterns: Sequence[str] = ()
+    # FILE:LINE of the user's own innermost frame.
+    location: str | None = None
+    # The metric that shows it, drawn over the whole run.
+    sparkline: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,9 @@ class Explanation:
     size: int = 0
     # How many files were left out, by reason.
     passed_over: Mapping[str, int] = field(default_factory=dict)
+    ending: Ending = Ending.UNKNOWN
+    # For a job that was interrupted: what it was doing.
+    interruption: Moment | None = None
 
     @property
     def exit_code(self) -> int:

@@ -5,12 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from .wrapping import Row
-
-# Writers that are not processes of the job, but speak about them.
-LAUNCHER = "launcher"
-KERNEL = "kernel"
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _DAYS_BEFORE = (0, 0, *itertools.accumulate((31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30)))
@@ -18,12 +15,13 @@ _LEVEL = "DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL"
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?"
 _PREFIXES = {
     "rank": r"\[(?:rank|RANK) ?(?P<rank_number>\d+)\]:? ?",
-    "tag": r"\((?P<tag_text>(?:[\w.:<>-]+ ){0,2}(?:rank=\d+ )?pid=\w+(?:, ip=[\w.:]+)?"
+    "tag": r"\((?P<tag_text>(?:[\w.:<>-]+ ){0,2}(?:rank=\d+ )?pid=\w*(?:, ip=[\w.:]+)?"
     r"|(?:raylet|autoscaler|gcs_server)[^()]{0,40})\) ?",
     "vllm": rf"(?P<vllm_level>{_LEVEL}) (?P<vllm_time>\d\d-\d\d {_CLOCK}) \[?[\w./-]+:\d+\] ?",
     "stamp": rf"(?P<open>\[)?(?:\d{{4}}[-/](?P<stamp_time>\d\d[-/]\d\d[ T]{_CLOCK})|{_CLOCK})"
     r"(?P<zone>Z|[+-]\d\d:?\d\d)?(?(open)(?P<stamp_rest>[^\]]{0,60})\]:? ?|(?::? - |:?[ \t]|:|$))",
-    "glog": rf"\[?(?P<glog_level>[IWEF])(?P<glog_time>\d{{3,4}} {_CLOCK})(?: +\d+)? [\w./+-]+:\d+\] ?",
+    "glog": rf"\[?(?P<glog_level>[IWEF])(?P<glog_time>\d{{3,4}} {_CLOCK})"
+    r"(?: +\d+)? [\w./+-]+:\d+\] ?(?:\[\d+/\d+\w*\] )?",
     "level": rf"(?:\[(?P<boxed_level>{_LEVEL})(?:[|:][^\]]{{0,60}})?\]:? ?(?:\[[\w./]+:\d+[\w:<>]{{0,40}}\] )?"
     rf"|(?:[\w.]+ - )?(?P<bare_level>{_LEVEL})(?: [\w./]+:\d+ -- | - (?:[\w.]+ - )?|:(?:[\w./]+:(?!//))? {{0,5}}| +))",
     "task": r"(?: {0,4}(?=\d+:(?: |$))|\[default|\[\d+,)(?P<task_number>\d{1,6})(?:\](?:<std\w+>)?:|: ?)",
@@ -34,7 +32,7 @@ _PREFIXES = {
     r"|(?P<host_name>\d+\.\d+\.\d+\.\d+|[a-z][a-z-]{0,40}\d[a-z\d_.-]{0,40})(?:: | +\| )",
 }
 _PREFIX = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _PREFIXES.items()))
-_TAG = re.compile(r"(?P<name>.*?) ?(?:pid=(?P<pid>\w+))?(?: \+\w+)?(?:, ip=(?P<ip>[\w.:]+))?$")
+_TAG = re.compile(r"(?P<name>.*?) ?(?:pid=(?P<pid>\w*))?(?: \+\w+)?(?:, ip=(?P<ip>[\w.:]+))?$")
 _BEFORE_PREFIX = re.compile(
     r"\s+(?=(?:ERROR|INFO|WARNING) \d|[IWEF]\d{4} |\[?\d{4}-\d\d-\d\d|\(pid=)"
     r"|[^\"'`]{1,100}?(?=\[rank\d+\]:|\(\w+ (?:rank=\d+ )?pid=\d)"
@@ -45,11 +43,25 @@ _WRITER = re.compile(r"(rank|worker|node|pid)[ _=:-]?(\d{1,9})", re.IGNORECASE)
 _AFTER_BAR = re.compile(r"(?:it/s|s/it)(?:, [^\]]{0,400})?\](?=\s*[^\s\]])(?! \[repeated)")
 _LAUNCHER_SAYS = re.compile(
     r"(?:srun|slurmstepd|sbatch|salloc|mpirun)\b|error: \*\*\* (?:JOB|STEP)|(?:Killed|Terminated)\s*$"
-    r"|\S+: line \d+: +\d+ \w|\[\d+\][+-]? +(?:\d+ )?[A-Z]|torch\.distributed\.elastic\S*: \["
+    r"|\S+: line \d+: +\d+ \w|\[\d+\][+-]? +(?:\d+ )?[A-Z]|torch\.distributed\.elastic\S*: \[|Job '[^']+' failed"
 )
 _LAUNCHER_FILES = ("distributed/elastic/", "distributed/run.py", "[launch.py:")
 _REPEATED = re.compile(r" ?\[repeated (\d{1,9})x across cluster\].*")
 _LETTER_LEVELS = {"I": "INFO", "W": "W", "E": "ERROR", "F": "FATAL", "C": "FATAL"}
+
+
+class Writer(Enum):
+    """The kind of process that a line's prefix shows."""
+
+    UNNAMED = auto()
+    # A rank of torch, or a task of srun.
+    RANK = auto()
+    # A process that goes by its pid: an actor of Ray, a part of vLLM.
+    WORKER = auto()
+    # These are not processes of the job, but speak about them.
+    LAUNCHER = auto()
+    KERNEL = auto()
+    RAY = auto()
 
 
 @dataclass(slots=True, eq=False)
@@ -64,8 +76,12 @@ class Line:
     excerpt: int = 0
     # The same for all the lines of one process; empty if the line doesn't say.
     process: str = ""
+    writer: Writer = Writer.UNNAMED
+    # How a report names the process, and the name and numbers that its prefixes give.
     label: str = ""
+    name: str = ""
     rank: int | None = None
+    pid: int | None = None
     host: str = ""
     # "W" is a warning of C++ code, which torch also uses for what is fatal.
     level: str = ""
@@ -115,11 +131,11 @@ def _read_prefixes(line: Line, text: str, position: int) -> None:
     line.message = message.lstrip()
     line.indent = len(message) - len(line.message)
     if _LAUNCHER_SAYS.match(line.message) or (line.level and any(name in text[:position] for name in _LAUNCHER_FILES)):
-        line.process, line.label, line.rank = LAUNCHER, "", None
+        line.writer, line.process, line.label, line.rank = Writer.LAUNCHER, "launcher", "", None
 
 
 def _remove_own_prefixes(lines: list[Line]) -> None:
-    """Sites and loggers have prefixes of their own. What stands before a traceback's frames shows what they are."""
+    """Remove the prefixes of a site's own logger, which show as what stands before a traceback's frames."""
     frames = (_PREFIXED_FRAME.match(line.message) for line in lines if 'File "' in line.message[1:160])
     shapes = Counter(re.sub(r"(?:\\ )*\d+", r" *\\d+", re.escape(frame[1])) for frame in frames if frame)
     if not shapes:
@@ -129,38 +145,43 @@ def _remove_own_prefixes(lines: list[Line]) -> None:
         if prefix := own.match(line.message):
             if not line.label and (writer := _WRITER.search(prefix[0])):
                 line.process = line.label = f"{writer[1].lower()} {writer[2]}"
+                line.writer = Writer.RANK
             _read_prefixes(line, line.message, prefix.end())
 
 
 def clock(line: Line) -> str | None:
-    """The time of day, as the line itself gives it."""
+    """Return the time of day, as the line itself gives it."""
     found = re.search(r"(?<![\d:])\d\d:\d\d:\d\d", line.text[:300]) if line.is_stamped else None
     return found[0] if found else None
 
 
 def _read_rank(line: Line, prefix: re.Match[str]) -> None:
     line.rank = int(prefix["rank_number"][:9])
-    if not line.process.startswith("pid"):
+    if line.writer is not Writer.WORKER:
         line.process = line.label = f"rank {line.rank}"
+        line.writer = Writer.RANK
 
 
 def _read_task(line: Line, prefix: re.Match[str]) -> None:
     if not line.label:
         number = int(prefix["task_number"])
         line.process, line.label = f"rank {number}", f"{'task' if '[' not in prefix[0] else 'rank'} {number}"
+        line.writer = Writer.RANK
 
 
 def _read_tag(line: Line, prefix: re.Match[str]) -> None:
     tag = _TAG.match(prefix["tag_text"])
     if tag and (tag["pid"] or "").isdigit():
         line.host = tag["ip"] or line.host
-        pid = f"pid {tag['pid']}"
+        line.writer, line.name, line.pid = Writer.WORKER, tag["name"], int(tag["pid"][:9])
+        pid = f"pid {line.pid}"
         # Containers hand out the same pids.
         line.process = f"{pid} on {line.host}" if line.host else pid
         line.label = f"{tag['name']} ({pid})" if tag["name"] else pid
-    elif tag and not line.process.startswith("pid"):
+    elif tag and line.writer is not Writer.WORKER:
         line.host = tag["ip"] or line.host
-        line.process = tag["pid"] or tag["name"]
+        line.process = prefix["tag_text"]
+        line.writer = Writer.RAY if tag["pid"] is None else Writer.WORKER
 
 
 def _read_vllm(line: Line, prefix: re.Match[str]) -> None:
@@ -192,11 +213,13 @@ def _read_level(line: Line, prefix: re.Match[str]) -> None:
 def _read_nccl(line: Line, prefix: re.Match[str]) -> None:
     line.host = prefix["nccl_host"]
     if not line.label:
-        line.process = line.label = f"pid {prefix['nccl_pid']}"
+        line.writer, line.pid = Writer.WORKER, int(prefix["nccl_pid"][:9])
+        line.process = line.label = f"pid {line.pid}"
 
 
 def _read_kernel(line: Line, prefix: re.Match[str]) -> None:
-    line.process, line.label, line.host = KERNEL, "", prefix["kernel_host"] or line.host
+    line.writer, line.process, line.label = Writer.KERNEL, "kernel", ""
+    line.host = prefix["kernel_host"] or line.host
     if prefix["kernel_time"]:
         month, day, clock = prefix["kernel_time"].split()
         _stamp(line, str(_MONTHS.index(month) + 1), day[:2], clock)

@@ -63,7 +63,7 @@ def _last_marker(line: Line) -> str | None:
     return last.lastgroup if last[0][0] in "[<" or last[0] == line.message else None
 
 
-def is_hearsay(line: Line, matched: str) -> bool:
+def is_talked_about(line: Line, matched: str) -> bool:
     """Whether what matched stands in a sentence about it, as in "If you see ..."."""
     before = line.message[: max(line.message.find(matched), 0)][-300:]
     return not line.level and not _OWN_ERROR.match(line.message) and bool(_TALK.search(before))

@@ -1,23 +1,23 @@
-"""Pick the root cause among the events that the job did not survive: by cause and effect, and only then by time."""
+"""Find the root cause: of the events that the job's ending can be traced to, the one that explains the rest.
 
-from collections.abc import Iterable, Sequence
+An uncaught exception or a kill speaks for itself, and gives way only to a known error before it. A death that says only
+that something else went wrong can be traced to any error. Where the log shows no death, an error counts only if the job
+is not known to go on after such errors. Among the suspects a cause beats its symptoms, a certain one beats a guess,
+and then the earliest wins.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .events import Event, Grade, says_it_carries_on
-from .lines import KERNEL, LAUNCHER
+from ..causes import Role
+from .events import Event, Excuse, Force, Grade
+from .force import is_side_work, says_it_carries_on
+from .lines import Writer
 from .milestones import Kind
 
-# Each of these can be a job's first trouble, but is also what the rest of a job runs into after one process has died.
-_AFTERMATH = frozenset(
-    {"rendezvous-timeout", "server-unreachable", "collective-timeout", "nccl-transport", "network-interface"}
-    | {"scheduler-kill", "terminal-hangup", "native-crash", "ray-cluster", "ray-resources", "peer-died"}
-)
-KILLS = ("scheduler-kill", "terminal-hangup")
 # A kill takes effect within seconds, so it can't explain what happened this long before it.
 _KILL_TAKES_S = 120
 _LAST_LINES = 5
-_REMARK_LINES = 100
-_YEAR_S = 366 * 86400
 
 
 @dataclass(frozen=True)
@@ -29,174 +29,167 @@ class Verdict:
     explains: Event | None = None
 
 
-def is_aftermath(event: Event) -> bool:
-    return event.cause in _AFTERMATH or event.is_wait
-
-
-def in_order(events: Iterable[Event]) -> list[Event]:
-    """By time if every file has stamps. If not, by line, with the files that show only aftermath last."""
-    events = list(events)
-    first_stamps = {
-        story: next((line.time for line in story.lines if line.time is not None), None)
-        for story in {event.story for event in events}
-    }
-    times = {event: first_stamps[event.story] if event.line.time is None else event.line.time for event in events}
-    known = [time for time in times.values() if time is not None]
-    spans_new_year = bool(known) and max(known) - min(known) > _YEAR_S * 0.9
-    with_origin = {event.story for event in events if event.grade < Grade.SYMPTOM and not is_aftermath(event)}
-    with_timeout = {event.story for event in events if event.cause == "collective-timeout"}
-
-    def place(event: Event) -> tuple[float, bool, bool, str, int]:
-        time = times[event]
-        if time is None:
-            time = -1.0 if event.story in with_origin else 3 * _YEAR_S
-        elif spans_new_year and time < _YEAR_S / 2:
-            time += _YEAR_S
-        story = event.story
-        return time, story not in with_origin, story not in with_timeout, story.name, event.line.index
-
-    return sorted(events, key=place)
-
-
-def find_root(events: Sequence[Event]) -> Verdict | None:
-    """`events` are in order."""
-    live = [event for event in events if not event.survived and event.grade is not Grade.HARMLESS]
-    errors = [event for event in live if not event.is_handled]
-    origins = [event for event in errors if event.grade < Grade.SYMPTOM]
-    symptoms = [event for event in errors if event.grade is Grade.SYMPTOM]
-    faint = [event for event in errors if event.grade is Grade.FAINT]
-    if symptoms:
-        origins = [event for event in origins if _can_explain(event, symptoms, live)]
-    if origins:
-        verdict = _first_origin(origins)
-    elif symptoms:
-        verdict = Verdict(_telling_symptom(symptoms, live))
-    elif last_resort := next((event for event in faint + live if _is_last_word(event)), None):
-        verdict = Verdict(last_resort)
-    else:
+def find_root(events: Sequence[Event], death: Event | None) -> Verdict | None:
+    """Rank the ordered events, given the first death among them."""
+    live = [event for event in events if not event.excuse and event.grade is not Grade.HARMLESS]
+    live = [event for event in live if event.role is not Role.INTERRUPT]
+    has_died = death is not None and death.role is not Role.INTERRUPT
+    suspects = _behind(death, live) if death and has_died else _unresolved(live)
+    if not suspects:
         return None
-    hint = _hint_behind(verdict.root, live)
-    return Verdict(hint, explains=verdict.root) if hint else verdict
+    suspects = _without_effects(suspects)
+    root = min(suspects, key=_doubt)
+    if clue := _clue_behind(root, live) or _missed_process(root, events):
+        return Verdict(clue, explains=root)
+    earlier = suspects[: suspects.index(root)]
+    return Verdict(root, is_contested=any(each.grade is Grade.UNMATCHED and each.traceback for each in earlier))
 
 
-def _can_explain(origin: Event, symptoms: list[Event], live: list[Event]) -> bool:
-    first = symptoms[0]
-    if origin.cause in KILLS and live.index(first) < live.index(origin):
-        waited = (origin.line.time or 0) - (first.line.time or origin.line.time or 0)
-        return first.cause != "collective-timeout" and waited < _KILL_TAKES_S
-    if origin.is_stale and origin.grade >= Grade.GENERIC and origin.line.process.startswith("pid"):
-        # Ray's actors log many errors that they catch. One that died is named in what follows.
-        pid = origin.line.process.split()[1]
-        return first.line.process == origin.line.process or pid in first.story.context(first.line)
-    return True
+def _behind(death: Event, live: list[Event]) -> list[Event]:
+    """Choose the events that may have led to a death."""
+    errors = [event for event in live if event.force is not Force.WARNING]
+    last = next((each for each in errors if each.force is Force.FATAL and each.is_own_error), None)
+    last = death if death.role is Role.KILL and death.grade < Grade.SYMPTOM else last
+    if last is None:
+        return errors
+    position = errors.index(last)
+    before = [event for event in errors[:position] if event.force is Force.FATAL or _can_lead_to(last, event)]
+    return [*before, last, *(event for event in errors[position + 1 :] if _is_late_news(last, event))]
 
 
-def _first_origin(origins: list[Event]) -> Verdict:
-    candidates = _not_explained(origins) or origins
-    root = candidates[0]
-    for event in candidates[1:]:
-        if _displaces(event, root):
-            root = event
-    earlier = candidates[: candidates.index(root)]
-    doubts = [event for event in earlier if event.grade is Grade.UNMATCHED and event.traceback and not event.is_stale]
-    return Verdict(root, is_contested=bool(doubts))
+def _can_lead_to(death: Event, error: Event) -> bool:
+    """Whether an error that may have been caught is enough to explain a death that speaks for itself."""
+    if is_side_work(error):
+        return False
+    if death.role is Role.KILL:
+        return (bool(error.match) and error.grade <= Grade.SYMPTOM) or (error.is_own_error and _is_plain(error))
+    return error.is_known and (error.cause in death.symptom_of or (error.is_own_error and not death.is_known))
 
 
-def _not_explained(origins: list[Event]) -> list[Event]:
-    """Leave out each event that the catalogue calls a symptom of another."""
-    anywhere = {event.cause for event in origins if event.grade is Grade.CERTAIN and not is_aftermath(event)}
-    so_far: set[str] = set()
-    kept = []
-    for event in origins:
-        if not (anywhere | so_far).intersection(event.symptom_of) - {event.cause}:
+def _is_late_news(death: Event, later: Event) -> bool:
+    """Whether something printed after a death may still be its cause, as another rank's error or the kernel's word."""
+    if later.cause in death.symptom_of or later.line.writer is Writer.KERNEL:
+        return True
+    if later.file is not death.file or later.line.writer is not Writer.UNNAMED:
+        return death.role is not Role.KILL or later.file is not death.file or later.role is Role.KILL
+    # A script without `set -e` goes on to commands that fail for want of the job's results.
+    has_ended = death.line.writer is Writer.UNNAMED and bool(later.traceback)
+    has_ended = has_ended or any(
+        death.line.index < each.line.index < later.line.index for each in death.file.reached(Kind.ABORT)
+    )
+    return later.role is Role.KILL or not (has_ended or death.role is Role.KILL)
+
+
+def _unresolved(live: list[Event]) -> list[Event]:
+    """Choose the events that count in a log that shows no death: one that is cut off, hung, or an excerpt."""
+    errors = [event for event in live if _is_unresolved(event, live)]
+    return errors or [event for event in live if event.is_known and _ends_an_excerpt(event)]
+
+
+def _is_unresolved(event: Event, live: list[Event]) -> bool:
+    if event.force is Force.WARNING:
+        return False
+    if _is_excerpt(event):
+        return bool(event.match or event.traceback) or _is_last(event)
+    has_trained = any(each.line.index < event.line.index for each in event.file.reached(Kind.LOOP, Kind.STEP))
+    if event.is_wait:
+        rule = event.match and event.match.rule
+        return any(other is not event and other.match and other.match.rule is rule for other in live) or (
+            not has_trained and _is_last(event)
+        )
+    if is_side_work(event):
+        return False
+    if event.match and event.grade is not Grade.GENERIC:
+        return True
+    if event.traceback:
+        return _is_plain(event) and bool(event.traceback.chain) and _is_last(event)
+    return event.line.writer is not Writer.WORKER and _is_last(event) and (event.grade < Grade.FAINT or not has_trained)
+
+
+def _is_plain(event: Event) -> bool:
+    """Whether it is a traceback as Python prints one, and not a worker's or a logger's."""
+    return bool(event.traceback) and event.line.writer is not Writer.WORKER and not event.first_line.level
+
+
+def _is_excerpt(event: Event) -> bool:
+    """Whether its file shows nothing of a job's start or course, so that someone chose these lines."""
+    return not event.file.reached(Kind.LAUNCH, Kind.IMPORT, Kind.LOOP, Kind.STEP) and len(event.file.lines) < 100
+
+
+def _ends_an_excerpt(event: Event) -> bool:
+    return _is_excerpt(event) and not event.traceback and not says_it_carries_on(event.line) and _is_last(event)
+
+
+def _is_last(event: Event) -> bool:
+    """Whether little but the rest of its own message follows it."""
+    last = event.traceback.lines[-1] if event.traceback else event.line
+    after = event.file.lines[last.index + 1 : last.index + 4 * _LAST_LINES]
+    is_near_the_end = sum(bool(line.message) for line in after) < _LAST_LINES
+    return is_near_the_end and all(line.excerpt == last.excerpt and line.level != "INFO" for line in after)
+
+
+def _without_effects(suspects: list[Event]) -> list[Event]:
+    """Leave out each suspect that another one accounts for."""
+    certain = {event.cause for event in suspects if event.grade is Grade.CERTAIN and event.role is not Role.AFTERMATH}
+    known: set[str] = set()
+    kept: list[Event] = []
+    for event in suspects:
+        is_symptom = (certain | known).intersection(event.symptom_of) - {event.cause}
+        if not (is_symptom and event.grade < Grade.SYMPTOM) and not _comes_too_late(event, kept):
             kept.append(event)
-        if event.grade <= Grade.LIKELY and not event.is_stale:
-            so_far.add(event.cause)
-    return kept
+        if event.is_known:
+            known.add(event.cause)
+    return kept or suspects
 
 
-def _displaces(later: Event, root: Event) -> bool:
-    if later.cause == root.cause:
-        return later.grade < root.grade or (root.is_stale and not later.is_stale and later.grade == root.grade)
-    if root.is_wait:
-        return not is_aftermath(later) and later.grade <= Grade.UNMATCHED
-    if root.is_stale and not later.is_stale and (root.grade >= Grade.GENERIC or not is_aftermath(later)):
-        return later.grade <= max(root.grade, Grade.LIKELY) or root.grade >= Grade.GENERIC
-    if _is_remark_on(root, later):
-        return True
-    if is_aftermath(later):
-        return is_aftermath(root) and root.grade is Grade.GENERIC and later.grade is Grade.CERTAIN
-    if is_aftermath(root) and later.story is not root.story:
-        return later.grade is Grade.CERTAIN and not _clearly_before(root, later)
-    if _is_after_the_end(root, later):
+def _comes_too_late(event: Event, earlier: list[Event]) -> bool:
+    """Whether it is a timeout, a kill or the like that met a job which was in trouble already."""
+    if event.is_own_error or event.grade >= Grade.SYMPTOM or event.line.writer is Writer.KERNEL:
         return False
-    if later.grade is Grade.CERTAIN:
-        return root.grade > Grade.CERTAIN and not (root.cause == "user-code" and later.cause == "host-oom")
-    # A launcher kills what is left of a failed job, so its report of a kill explains only a broad network error.
-    is_better = root.grade is Grade.GENERIC and later.grade is Grade.LIKELY
-    return is_better and (is_aftermath(root) or not is_summary(later))
+    for other in earlier:
+        if other.cause != event.cause and _doubt(other) <= 1:
+            return True
+        if event.role is Role.KILL and other.grade is Grade.SYMPTOM and other.role is not Role.KILL:
+            waited = (event.line.time or 0) - (other.line.time or event.line.time or 0)
+            if (event.cause not in other.symptom_of and other.role is not Role.REPORT) or (
+                waited > _KILL_TAKES_S and event.cause != "host-oom"
+            ):
+                return True
+    return False
 
 
-def _is_after_the_end(event: Event, later: Event) -> bool:
-    """A script without `set -e` goes on to commands that fail for want of the job's results."""
-    if later.story is not event.story or later.line.process in (LAUNCHER, KERNEL) or later.line.label:
-        return False
-    aborts = (each.line.index for each in event.story.milestones if each.kind is Kind.ABORT)
-    is_own_error = event.traceback is not None and not is_aftermath(event) and not is_summary(later)
-    return is_own_error and any(event.line.index < index < later.line.index for index in aborts)
+def _doubt(event: Event) -> int:
+    """Rate how little the event says of why the job ended; 0 where it shows the cause itself."""
+    if event.grade is Grade.CERTAIN:
+        return 0
+    if event.grade is Grade.LIKELY:
+        return 2 if event.is_wait else 1
+    if event.grade < Grade.SYMPTOM:
+        return 1 if event.is_own_error and event.traceback and (event.force is Force.FATAL or _is_plain(event)) else 2
+    if event.role is Role.REPORT:
+        return 5
+    return 3 if event.grade is Grade.SYMPTOM else 4 if event.line.writer is not Writer.LAUNCHER else 6
 
 
-def _is_remark_on(event: Event, later: Event) -> bool:
-    """Such as "FATAL: training failed", which the traceback after it says more about."""
-    is_remark = event.grade is Grade.UNMATCHED and not event.traceback
-    is_own = later.story is event.story and later.line.process == event.line.process
-    return is_remark and is_own and bool(later.traceback) and later.line.index - event.line.index < _REMARK_LINES
-
-
-def _clearly_before(event: Event, other: Event) -> bool:
-    return event.line.is_stamped and other.line.is_stamped and (event.line.time or 0) + 5 < (other.line.time or 0)
-
-
-def _telling_symptom(symptoms: list[Event], live: list[Event]) -> Event:
-    """A launcher only says that the job failed, so any process's own complaint tells more."""
-    first = symptoms[0]
-    summaries = [event for event in symptoms if is_summary(event)]
-    if len(summaries) < len(symptoms):
-        return next(event for event in symptoms if not is_summary(event))
-    before = live[: live.index(first)]
-    complaints = [event for event in before if event.grade is Grade.FAINT and event.line.process != LAUNCHER]
-    return next((event for event in complaints if not event.is_handled), first)
-
-
-def is_summary(event: Event) -> bool:
-    said = event.line.message
-    return event.line.process == LAUNCHER or any(
-        words in said for words in ("ChildFailedError", "exitcode", "exit code", "exit status", "' failed", " FAILED")
-    )
-
-
-def _is_last_word(event: Event) -> bool:
-    """With nothing else wrong, a weak sign is a failure only if it is a traceback or the log ends with it."""
-    if event.grade is Grade.CLUE:
-        return False
-    if event.is_handled:
-        if event.grade > Grade.LIKELY or says_it_carries_on(event) or event.traceback:
-            return False
-    elif event.traceback:
-        return True
-    after = event.story.lines[event.line.index + 1 : event.line.index + 4 * _LAST_LINES]
-    return sum(bool(line.message) for line in after) < _LAST_LINES and all(
-        line.excerpt == event.line.excerpt and line.level != "INFO" for line in after
-    )
-
-
-def _hint_behind(root: Event, live: list[Event]) -> Event | None:
-    """A clue or a warning becomes the cause if the failure is one that it leads to."""
+def _clue_behind(root: Event, live: list[Event]) -> Event | None:
+    """Find a warning that the job did not get past, and that leads to a failure such as this one."""
     position = live.index(root)
+    is_vague = root.grade is Grade.SYMPTOM or (root.role is Role.AFTERMATH and root.grade is Grade.GENERIC)
     for index, event in enumerate(live):
-        is_hint = event.grade is Grade.CLUE or (event.is_handled and event.grade <= Grade.LIKELY)
-        comes_first = index < position or (event.story is not root.story and root.grade is Grade.SYMPTOM)
-        is_dire = root.grade is Grade.SYMPTOM and event.grade is Grade.CERTAIN and not says_it_carries_on(event)
-        if is_hint and comes_first and event.cause != root.cause and (is_dire or event.cause in root.symptom_of):
+        if event.force is not Force.WARNING or event.cause == root.cause:
+            continue
+        comes_first = index < position or (event.file is not root.file and is_vague)
+        is_grave = is_vague and event.is_known and not says_it_carries_on(event.line) and not event.traceback
+        is_listed = event.cause in root.symptom_of and (event.is_known or event.grade is Grade.CLUE)
+        if comes_first and (is_grave or is_listed):
             return event
     return None
+
+
+def _missed_process(root: Event, events: Sequence[Event]) -> Event | None:
+    """Find a death that the other processes outlived for a while, if all that they then report is its symptom."""
+    outlived = (
+        event for event in events if event.excuse is Excuse.OTHERS_PROGRESS and event.force is not Force.WARNING
+    )
+    deaths = [event for event in outlived if event.is_known and event.cause in root.symptom_of]
+    return deaths[-1] if deaths and root.grade is Grade.SYMPTOM else None

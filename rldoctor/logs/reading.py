@@ -11,16 +11,14 @@ from ..core.errors import InputError
 from ..core.text import count, listing, plain, size
 from .blocks import BLOCK_SIZE, scanned_blocks
 from .condense import MAX_TAIL, MIN_TAIL, Condenser
-from .diagnosis import Diagnostician
-from .events import find_events
 from .explanation import Explanation
 from .jobs import several_jobs
-from .ranking import in_order
+from .judgement import judge
+from .known_bugs import bug_variants
+from .logfile import LogFile
 from .signatures import Signatures
 from .sources import UNREADABLE, Source, find_sources
-from .story import Story
 from .streams import Reader
-from .survival import mark_survivors
 
 # Called with the bytes read so far, and the bytes to read in all: 0 where a pipe hides that.
 Progress = Callable[[int, int], None]
@@ -85,9 +83,10 @@ class _TooLarge(InputError):
 
 class _Reading:
     def __init__(self, cause_folders: Sequence[str], files: int) -> None:
-        self._signatures = _signatures(tuple(load_catalogue(cause_folders).values()))
+        self._cause_folders = tuple(cause_folders)
+        self._signatures = _signatures(tuple(load_catalogue(cause_folders).values()), self._cause_folders)
         self._tail = max(MIN_TAIL, min(MAX_TAIL, _ALL_TAILS // max(files, 1)))
-        self._stories: list[Story] = []
+        self._files: list[LogFile] = []
         self._files_with: Counter[bytes] = Counter()
         self._lines = self._size = 0
 
@@ -97,7 +96,7 @@ class _Reading:
         blocks = scanned_blocks(self._within_limit(name, chunks), sieve, THOROUGH_BYTES - self._size, self._tail)
         excerpts = condenser.condense(blocks)
         if any(excerpt.data.strip(b" \t\r\n\f\0") for excerpt in excerpts):
-            self._stories.append(Story(name, excerpts, self._signatures))
+            self._files.append(LogFile(name, excerpts, condenser.metrics.rows, self._signatures))
             self._lines += condenser.line_feeds + (not excerpts[-1].data.endswith(b"\n"))
 
     def _within_limit(self, name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -108,16 +107,18 @@ class _Reading:
             yield chunk
 
     def explain(self) -> Explanation:
-        events = [event for story in self._stories for event in find_events(story, self._signatures)]
-        mark_survivors(self._stories, events)
-        explanation = Diagnostician(self._stories, self._signatures.catalogue).explain(in_order(events))
-        notes = list(filter(None, [several_jobs(self._stories)]))
-        return replace(explanation, notes=notes, files=len(self._stories), lines=self._lines, size=self._size)
+        explanation = judge(self._files, self._signatures, self._cause_folders)
+        notes = list(filter(None, [several_jobs(self._files)]))
+        return replace(explanation, notes=notes, files=len(self._files), lines=self._lines, size=self._size)
 
 
 @functools.lru_cache(maxsize=2)
-def _signatures(causes: tuple[Cause, ...]) -> Signatures:
-    return Signatures({cause.id: cause for cause in causes})
+def _signatures(causes: tuple[Cause, ...], cause_folders: tuple[str, ...]) -> Signatures:
+    """Index the causes, with the log lines of the known bugs before each cause's own."""
+    catalogue = {cause.id: cause for cause in causes}
+    for cause_id, variant in bug_variants(cause_folders):
+        catalogue[cause_id] = replace(catalogue[cause_id], variants=(variant, *catalogue[cause_id].variants))
+    return Signatures(catalogue)
 
 
 def _counter(sources: Sequence[Source], progress: Progress | None) -> Callable[[int], None]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..causes import Catalogue, Cause, Signature, Strength, Variant
+from ..causes import Catalogue, Cause, Code, Role, Signature, Strength, Variant
 from ..causes.literals import required_literals
-from . import milestones
+from . import metrics, milestones
 from .lines import Line
 from .scanner import Scanner
 from .sieve import Sieve
@@ -43,6 +43,10 @@ class Rule:
     def symptom_of(self) -> tuple[str, ...]:
         return self.cause.symptom_of if self.variant.symptom_of is None else self.variant.symptom_of
 
+    @property
+    def role(self) -> Role:
+        return self.variant.role or self.cause.role
+
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         return re.compile(self.signature.pattern)
@@ -76,7 +80,7 @@ class Signatures:
         self.sieve = _sieve(rules, self._phrases)
 
     def candidates(self, texts: Sequence[str]) -> dict[int, list[Rule]]:
-        """For each text that holds some literal, by its index, the rules to try."""
+        """Return the rules to try on each text that holds one of their literals, by the text's index."""
         data = "\n".join(texts).encode(errors="replace")
         found: defaultdict[int, dict[Rule, None]] = defaultdict(dict)
         index = counted = 0
@@ -91,22 +95,20 @@ def _sieve(rules: list[Rule], phrases: Scanner) -> Sieve:
     def literals(chosen: Iterable[Rule]) -> list[str]:
         return list(dict.fromkeys(literal for rule in chosen for literal in rule.literals))
 
-    loud = [rule for rule in rules if rule.strength not in _QUIET]
-    plain = [rule for rule in loud if not any(map(rule.signature.example.__contains__, _ANY_TROUBLE))]
     endings = [
         text for rule in rules if rule.signature.cleared_by for text in required_literals(rule.signature.cleared_by)
     ]
+    alarms = [*_ANY_TROUBLE, *literals(rule for rule in rules if rule.strength not in _QUIET)]
     quiet = literals(rule for rule in rules if rule.strength in _QUIET)
     return Sieve(
-        phrases,
-        alarms=[*_ANY_TROUBLE, *literals(loud)],
-        sentinels=[*_ANY_TROUBLE, *literals(plain)],
-        marks=dict.fromkeys([*milestones.LITERALS, *endings, *quiet]),
+        phrases, alarms, alarms, marks=dict.fromkeys([*milestones.literals(), *metrics.anchors(), *endings, *quiet])
     )
 
 
-def best_match(rules: Iterable[Rule], line: Line, context: Callable[[], str]) -> Match | None:
-    matches = [match for rule in rules if (match := _match(rule, line, context))]
+def best_match(rules: Iterable[Rule], line: Line, context: Callable[[], str], raised_in: Code) -> Match | None:
+    """Match the line against each rule, and choose among them as docs/cause-files.md says."""
+    fitting = (rule for rule in rules if rule.signature.raised_in in (Code.ANY, raised_in))
+    matches = [match for rule in fitting if (match := _match(rule, line, context))]
     if len(matches) < 2:
         return matches[0] if matches else None
     strongest = min((match.rule.strength for match in matches), key=_ORDER.index)
@@ -150,6 +152,6 @@ def _within_reach(text: str, rule: Rule) -> str:
 
 
 def _plain_length(match: Match) -> int:
-    """How much of the matched text the pattern spells out."""
+    """Count the characters of the matched text that the pattern spells out."""
     runs = set(re.findall(r"(?<![\\<])\b[A-Za-z_ ]{3,}", match.rule.signature.pattern))
     return sum(len(run) for run in runs if run in match.matched)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .lines import KERNEL, LAUNCHER, Line
+from .lines import Line, Writer
 
 _FRAME = re.compile(
-    r"File \"(?P<file>[^\"]+)\", line \d+(?:, in (?P<function>\S+))?$"
-    r"|│ (?P<boxed_file>\S+\.py):\d+ in (?P<boxed_function>\S+)"
+    r"File \"(?P<file>[^\"]+)\", line (?P<number>\d+)(?:, in (?P<function>\S+))?$"
+    r"|│ (?P<boxed_file>\S+\.py):(?P<boxed_number>\d+) in (?P<boxed_function>\S+)"
 )
 _NAMED_EXCEPTION = re.compile(
     r"(?:[\w<>]+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt|Exit|Timeout|Empty|NotFound)(?:\(\w+\))?(?::(?: |$)|$)"
@@ -23,7 +23,10 @@ _LONGEST_MESSAGE = 12
 @dataclass(frozen=True)
 class Frame:
     file: str
+    number: str
     function: str
+    # The line of the log that shows it.
+    line: Line
 
 
 @dataclass(eq=False)
@@ -43,13 +46,22 @@ class Raised:
 
 @dataclass(eq=False)
 class Traceback:
-    """Any part may be missing: logs are cut, and loggers print exceptions without their frames."""
+    """A chain of exceptions with their frames. Any part may be missing: logs are cut, and loggers drop frames."""
 
     lines: list[Line] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
     chain: list[Raised] = field(default_factory=list)
     # The frames, and the source lines that they quote.
     code: set[Line] = field(default_factory=set)
+
+    @property
+    def reached_the_top(self) -> bool:
+        """Whether one of its exceptions rose to a program's top level, where nothing is left to catch it."""
+        starts = (frames[0] for frames in (self.frames, *(raised.frames for raised in self.chain)) if frames)
+        return any(frame.function in ("<module>", "_run_module_as_main") for frame in starts)
+
+    def raised_at(self, line: Line) -> Raised | None:
+        return next((raised for raised in self.chain if line in raised.lines), None)
 
 
 class _Collector:
@@ -86,9 +98,10 @@ class _Collector:
     def _feed_frame(self, line: Line, frame: re.Match[str]) -> None:
         if self._raised and not self._goes_on:
             self._close()
-        self._frames.append(
-            Frame(frame["file"] or frame["boxed_file"], frame["function"] or frame["boxed_function"] or "")
+        file, number, function = (
+            frame[part] or frame[f"boxed_{part}"] or "" for part in ("file", "number", "function")
         )
+        self._frames.append(Frame(file, number, function, line))
         traceback = self._add(line)
         traceback.frames.append(self._frames[-1])
         traceback.code.add(line)
@@ -149,7 +162,7 @@ class _Collector:
         self._frames, self._while_handling, self._goes_on = [], False, False
 
     def interrupt(self) -> None:
-        """Something shows that the exception's message is over."""
+        """End the exception's message, since its process has gone on to something else."""
         if self._raised and not self._goes_on:
             self._close()
 
@@ -158,7 +171,7 @@ def find_tracebacks(lines: Iterable[Line], milestones: set[Line]) -> list[Traceb
     found: list[Traceback] = []
     collectors: dict[str, _Collector] = {}
     for line in lines:
-        if line.process in (LAUNCHER, KERNEL):
+        if line.writer in (Writer.LAUNCHER, Writer.KERNEL):
             continue
         collector = collectors.get(line.process) or collectors.setdefault(line.process, _Collector(found))
         if line in milestones:

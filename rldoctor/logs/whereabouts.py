@@ -1,15 +1,15 @@
-"""Say which process an event befell, on which host, in which phase, and under which frameworks."""
+"""Say which process an event befell, on which host, and in which phase."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..causes import Phase
+from ..causes import Phase, Role, load_log_data
 from .events import Event, Grade
-from .lines import KERNEL, LAUNCHER, Line
+from .lines import Line, Writer
+from .logfile import LogFile
 from .milestones import Kind
-from .story import Story
 from .tracebacks import Traceback
 
 _REMOTE_CALL = re.compile(r"ray::(?P<name>\w+)[\w.]*\(\) \(pid=(?P<pid>\d+), ip=(?P<host>[\w.:]+)")
@@ -35,7 +35,7 @@ _FILE_NAMES = re.compile(
     r"attempt_\d+/(?P<rank>\d+)/[^/]+$|rank[_-]?(?P<rank_too>\d+)\D*$|worker-\w+-\w+-(?P<pid>\d+)\.(?:err|out)"
 )
 _HOST_OF_RANK = re.compile(r"comm \w+ rank (\d+) n[rR]anks")
-# The first that is among a traceback's functions decides, since TRL's training step holds the rollout and the sync.
+# The first that is among a traceback's functions decides, since a training step can hold the rollout and the sync.
 _PHASE_OF_CODE = {
     Phase.CHECKPOINT: r"(?:save|load|from)_(?:\w+_)?(?:checkpoint|ckpt)|save_model|save_pretrained|^_?save$",
     Phase.WAKE_UP: r"wake_up|resume_memory",
@@ -43,9 +43,9 @@ _PHASE_OF_CODE = {
     r"|weight_transfer",
     Phase.START_UP: r"init_(?:model|worker|device|process_group|distributed)|from_pretrained|load_model"
     r"|engine_startup|rendezvous|^__post_init__$|parse_args|initialize_kv_cache|launch_server|_build_rollout",
-    Phase.ROLLOUT: r"generate|execute_model|rollout$|^_?sample$|compute_score|_rewards?$|make_experience",
-    Phase.UPDATE: r"backward|update_(?:actor|critic|policy)|compute_loss|training_step|optimizer_step|log_prob"
-    r"|ppo_train|train_batch|_inner_training_loop",
+    Phase.ROLLOUT: r"generate|execute_model|rollout$|^_?sample$|compute_score|_rewards?$",
+    Phase.UPDATE: r"backward|compute_loss|training_step|optimizer_step|log_prob"
+    r"|train_batch|_inner_training_loop",
 }
 _PHASE_OF_WORDS = {
     Phase.CHECKPOINT: r"(?i)saving (?:\w+ )?(?:checkpoint|model)|resuming from",
@@ -53,21 +53,6 @@ _PHASE_OF_WORDS = {
     Phase.WEIGHT_SYNC: r"(?i)(?:sync|broadcast|updat)\w* (?:\w+ )?weights\b|weight[ -](?:sync|update)",
     Phase.START_UP: r"(?i)loading (?:\w+ )?(?:checkpoint shards|model|weights)|initializ|failed to start|not up yet",
     Phase.ROLLOUT: r"Processed prompts|(?i:generating (?:rollouts|completions|sequences))",
-}
-_SIGNS_OF = {
-    "trl": ("/trl/", "trl.", "GRPOTrainer", "trl vllm-serve", "frac_reward_zero_std", "rewards/"),
-    "verl": ("verl/", "verl.", "WorkerDict", "TaskRunner", "actor_rollout_ref", "vLLMHttpServer"),
-    "openrlhf": ("openrlhf", "OpenRLHF", "LLMRayActor", "PolicyModelActor", "ActorModelRayActor"),
-    "vllm": ("vllm", "vLLM", "Vllm", "VLLM", "EngineCore", "cumem_allocator"),
-    "sglang": ("sglang", "SGLang", "torch_memory_saver", " TP0]"),
-    "deepspeed": ("deepspeed", "DeepSpeed", "sigkill_handler"),
-    "megatron": ("megatron", "Megatron"),
-    "fsdp": ("fsdp", "FSDP"),
-    "accelerate": ("accelerate launch", "accelerate/commands", "bin/accelerate"),
-    "torchrun": ("torchrun", "distributed/run.py", "distributed.elastic", "distributed/elastic"),
-    "ray": ("ray::", "ray.exceptions", "raylet", "/ray/", "Ray cluster", "Ray instance", "raysubmit"),
-    "slurm": ("srun", "slurm", "SLURM", "sbatch"),
-    "kubernetes": ("kubelet", "kubepods", "OOMKilled", "[pod/", "kubectl", "svc.cluster.local"),
 }
 
 
@@ -79,13 +64,8 @@ class Place:
 
 
 class Whereabouts:
-    def __init__(self, stories: Sequence[Story]) -> None:
-        self._stories = stories
-
-    @cached_property
-    def frameworks(self) -> tuple[str, ...]:
-        text = "\n".join(line.text for story in self._stories for line in story.lines)
-        return tuple(name for name, signs in _SIGNS_OF.items() if any(sign in text for sign in signs))
+    def __init__(self, files: Sequence[LogFile]) -> None:
+        self._files = files
 
     def place(self, event: Event) -> Place:
         process, host = identify(event)
@@ -98,13 +78,13 @@ class Whereabouts:
 
     @cached_property
     def _hosts(self) -> dict[str, str]:
-        """By "rank N" and "pid N", from NCCL's lines, Ray's, and torchrun's table of failures."""
+        """The hosts by "rank N" and "pid N", from NCCL's lines, Ray's, and torchrun's table of failures."""
         hosts: dict[str, str] = {}
-        for story in self._stories:
+        for file in self._files:
             listed = ""
-            for line in story.lines:
+            for line in file.lines:
                 if line.host:
-                    hosts.setdefault(line.process.partition(" on ")[0], line.host)
+                    hosts.setdefault(f"pid {line.pid}" if line.pid else line.label, line.host)
                     if rank := _HOST_OF_RANK.search(line.message):
                         hosts.setdefault(f"rank {rank[1]}", line.host)
                 if "ray::" in line.message and (call := _REMOTE_CALL.search(line.message)):
@@ -119,15 +99,15 @@ class Whereabouts:
 
 
 def identify(event: Event) -> tuple[str | None, str | None]:
-    """The process, and its host if the event's own lines give it."""
-    line, story = event.line, event.story
+    """Name the process, and its host if the event's own lines give it."""
+    line, file = event.line, event.file
     own = [each.message[:4000] for each in (event.traceback.lines if event.traceback else [line])]
     calls = [call for text in own if "ray::" in text for call in _REMOTE_CALL.finditer(text)]
-    is_report = line.process in (LAUNCHER, KERNEL, "raylet") or event.cause == "host-oom"
+    is_report = line.writer in (Writer.LAUNCHER, Writer.KERNEL, Writer.RAY) or event.role is Role.KILL
     if is_report or (not line.label and event.grade is not Grade.SYMPTOM and not calls) or "died" in line.message:
         # A launcher names the process after its traceback; a name before it is that of an earlier command's.
-        after = "\n".join(each.message[:4000] for each in story.lines[line.index : line.index + 13])
-        around = story.context(line) if is_report else after if event.traceback else ""
+        after = "\n".join(each.message[:4000] for each in file.lines[line.index : line.index + 13])
+        around = file.context(line) if is_report else after if event.traceback else ""
         if victim := next(filter(None, map(_victim, (_table_entry(event), "\n".join(own), around))), None):
             return victim[0], victim[1] or line.host or None
     if calls:
@@ -135,22 +115,22 @@ def identify(event: Event) -> tuple[str | None, str | None]:
     if event.traceback and not line.label:
         line = event.traceback.lines[0]  # SGLang names the process on the first line only
     if line.label:
-        has_both = line.rank is not None and line.process.startswith("pid")
+        has_both = line.rank is not None and line.writer is Writer.WORKER
         return f"rank {line.rank}, {line.label}" if has_both else line.label, line.host or None
     if rank := _RANK_IN_TEXT.search(line.message, 0, 200):
         return f"rank {rank[1]}", line.host or None
-    return named_by_file(story), line.host or None
+    return named_by_file(file), line.host or None
 
 
-def named_by_file(story: Story) -> str | None:
-    found = _FILE_NAMES.search(story.name)
+def named_by_file(file: LogFile) -> str | None:
+    found = _FILE_NAMES.search(file.name)
     return _named({"rank": found["rank"] or found["rank_too"], "pid": found["pid"]}) if found else None
 
 
 def _table_entry(event: Event) -> str:
-    """torchrun first gives only the local rank. Its table has the global rank and the host, under the same pid."""
+    """Find the process in torchrun's table of failures, which has its global rank and its host."""
     if found := _LAUNCHERS_PID.search(event.line.message, 0, 500):
-        lines, ending = event.story.lines, f"(pid: {found[1] or found[2]})"
+        lines, ending = event.file.lines, f"(pid: {found[1] or found[2]})"
         for index in range(max(event.line.index - 3, 2), min(event.line.index + _LONGEST_TABLE, len(lines))):
             if lines[index].message.startswith("exitcode") and ending in lines[index].message:
                 return "\n".join(line.message for line in lines[index - 2 : index + 1])
@@ -173,18 +153,18 @@ def _named(fields: dict[str, str | None]) -> str | None:
 
 
 def _phase(event: Event, process: str | None) -> Phase | None:
-    story = event.story
-    start = (event.traceback.lines[0] if event.traceback else event.line).index
-    steps = [each.line.index for each in story.milestones if each.kind in (Kind.STEP, Kind.SERVING)]
+    file = event.file
+    start = event.first_line.index
+    steps = [each.line.index for each in file.milestones if each.kind in (Kind.STEP, Kind.SERVING)]
     last_step = max((index for index in steps if index < start), default=-1)
     # A message from native code comes just before the traceback that it causes.
-    nearby = (story.traceback_of.get(line) for line in story.lines[start : start + 10])
+    nearby = (file.traceback_of.get(line) for line in file.lines[start : start + 10])
     traceback = event.traceback or next(filter(None, nearby), None)
     phase = _phase_of_code(traceback, has_started=last_step >= 0) if traceback else None
     # Whoever reports the death, the phase is in the last words of the process that died.
     recent = [
         line
-        for line in story.lines[max(start - 12, last_step, 0) : start]
+        for line in file.lines[max(start - 12, last_step, 0) : start]
         if line.label in ("", process, event.line.label)
     ]
     return phase or _phase_of_words([event.line, *reversed(recent)], has_started=last_step >= 0)
@@ -195,8 +175,9 @@ def _phase_of_code(traceback: Traceback, has_started: bool) -> Phase | None:
     called = [name for line in traceback.code for name in re.findall(r"\.(\w+)\(", line.message[:300])]
     remote = [name for line in traceback.lines for name in re.findall(r"ray::\w+\.(\w+)\(\)", line.message[:1000])]
     names = "\n".join({*functions, *called, *remote})
-    for phase, pattern in _PHASE_OF_CODE.items():
-        if re.search(pattern, names, re.MULTILINE):
+    for phase, common in _PHASE_OF_CODE.items():
+        patterns = (common, *(pattern for data in load_log_data() for pattern in data.phases.get(phase, ())))
+        if any(re.search(pattern, names, re.MULTILINE) for pattern in patterns):
             # An engine loads its first weights with the code that later takes the trainer's.
             return Phase.WEIGHT_SYNC if phase is not Phase.START_UP and "load_weights" in names.split() else phase
     is_importing = "<module>" in functions[1:] or any(

@@ -18,6 +18,8 @@ def document(explanation: Explanation) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "root_cause": _entry(root) if root else None,
+        "ending": explanation.ending,
+        "interruption": asdict(explanation.interruption) if explanation.interruption else None,
         "symptoms": [_entry(symptom) for symptom in explanation.symptoms],
         "other": [_entry(other) for other in explanation.other],
         "timeline": [asdict(moment) for moment in explanation.timeline],

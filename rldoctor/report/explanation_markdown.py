@@ -12,7 +12,7 @@ from .markup import code_block, escape_markdown, located
 
 def render(explanation: Explanation) -> str:
     root = explanation.root_cause
-    parts = list(_root_cause(root)) if root else [f"## {no_failure(explanation)}"]
+    parts = list(_root_cause(root)) if root else [f"## {escape_markdown(no_failure(explanation))}"]
     if len(explanation.timeline) > 1:
         rows = [
             (each.time or "", f"{each.evidence.file}:{each.evidence.line}", each.what, each.cause or "")
@@ -32,6 +32,8 @@ def render(explanation: Explanation) -> str:
 def _root_cause(root: Diagnosis) -> Iterator[str]:
     yield f"## Root cause: `{root.cause}` ({root.confidence} confidence)"
     yield escape_markdown(f"{root.message} {whereabouts(root)}")
+    if root.sparkline:
+        yield code_block(root.sparkline)
     yield "### Fix"
     for is_pasted, run in itertools.groupby(root.fix.splitlines(), key=lambda line: line.startswith("  ")):
         text = "\n".join(line.removeprefix("  ") for line in run)

@@ -32,7 +32,8 @@ def render(explanation: Explanation, *, colour: bool = False, width: int = 100) 
 
 def _verdict(root: Diagnosis, colour: bool, width: int) -> str:
     heading = paint(f"Root cause: {root.cause}", "bold red", colour) + f" ({root.confidence} confidence)"
-    return "\n".join([heading, *(wrap(text, width, 2) for text in (root.message, whereabouts(root)) if text)])
+    lines = [wrap(text, width, 2) for text in (root.message, whereabouts(root)) if text]
+    return "\n".join([heading, *lines, *([f"  {root.sparkline}"] if root.sparkline else [])])
 
 
 def _timeline(explanation: Explanation) -> Iterator[str]:

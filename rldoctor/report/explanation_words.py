@@ -1,11 +1,13 @@
 """The sentences that the text and Markdown forms of an explanation share."""
 
 from ..core.text import count, listing, size
-from ..logs import Diagnosis, Explanation
+from ..logs import Diagnosis, Ending, Explanation
 
 
 def no_failure(explanation: Explanation) -> str:
-    if explanation.finished:
+    if stop := explanation.interruption:
+        return f"No failure found. {stop.what} ({stop.evidence.file}:{stop.evidence.line})."
+    if explanation.ending is Ending.FINISHED:
         return "No failure found: the job ran to its end."
     return "No failure found. The logs don't show the job's end, so it may be running, hung, or killed from outside."
 

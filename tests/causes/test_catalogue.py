@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rldoctor.causes import Strength, load_catalogue
+from rldoctor.causes import Role, Strength, load_catalogue
 from rldoctor.causes.catalogue import BUILT_IN, verify_links
 from rldoctor.causes.files import read_cause
+from rldoctor.causes.tables import read_table
 from rldoctor.core.sitefiles import toml_files
 from rldoctor.logs import explain_text
 from rldoctor.logs.signatures import Signatures
@@ -33,7 +34,7 @@ def verdict(text, strength):
 
 @pytest.mark.parametrize("path", toml_files(BUILT_IN), ids=lambda path: Path(path).stem)
 def test_file_meets_what_is_asked_of_a_sites_file(path):
-    cause = read_cause(path, {})
+    cause = read_cause(read_table(path), {})
     verify_links(path, cause, CATALOGUE)
     assert cause.id == Path(path).stem
     assert set(cause.checks) <= {entry.name for entry in entry_points(group="rldoctor.checks")}
@@ -43,6 +44,9 @@ def test_file_meets_what_is_asked_of_a_sites_file(path):
 def test_each_example_is_explained_by_its_own_signature(cause):
     wrong = []
     for variant, signature in signatures_of(cause):
+        if variant.role is Role.INTERRUPT:
+            assert explain_text(signature.example).ending == "interrupted"
+            continue
         found = verdict(signature.example, signature.strength)
         own = [each for each in found if (each.cause, each.variant) == (cause.id, variant.name)]
         if not own or signature.pattern not in own[0].patterns:

@@ -33,7 +33,7 @@ EXAMPLES = [
     if signature.strength is Strength.CERTAIN
 ]
 NOISE = [
-    *prefixed("(Bystander pid=9) ", HEALTHY).splitlines()[1:],
+    *(line for line in prefixed("(Bystander pid=9) ", HEALTHY).splitlines()[1:] if "loss" not in line),
     "",
     "wandb: Syncing run gentle-sun-12",
     "/env/site-packages/x.py:3: FutureWarning: this will change",

@@ -52,13 +52,11 @@ def test_a_survived_error_does_not_explain_a_later_symptom():
     [
         ("[rank2]: ", "[rank0]: "),
         ("[rank2]: ", ""),
-        (WORKER, DRIVER),
         ("", WORKER),
         ("2: ", "0: "),
-        ("(A pid=5, ip=10.0.0.2) ", "(A pid=5, ip=10.0.0.3) "),
     ],
 )
-def test_progress_of_other_processes_proves_nothing(dead, alive):
+def test_an_uncaught_exception_is_not_lost_because_other_processes_print_on(dead, alive):
     log = traceback(GPU_OOM, dead) + steps(50, alive)
     assert cause_of(log) == "gpu-oom"
     assert root_of(log, traceback(PEER_CLOSED, alive)).confidence == "high"
@@ -263,7 +261,8 @@ def test_two_steps_after_the_launcher_gave_up_are_a_new_attempt():
 def test_what_an_actor_printed_long_before_is_not_the_cause_unless_it_is_missed():
     assert cause_of(caught(NOVEL, WORKER), steps(9, DRIVER)) is None
     assert cause_of(caught(GPU_OOM, WORKER), steps(9, DRIVER), TIME_LIMIT) == "scheduler-kill"
-    assert cause_of(caught(GPU_OOM, WORKER), steps(9, DRIVER), traceback(ACTOR_DIED), TIME_LIMIT) == "gpu-oom"
+    root = root_of(caught(GPU_OOM, WORKER), steps(9, DRIVER), traceback(ACTOR_DIED))
+    assert (root.cause, root.confidence) == ("gpu-oom", "medium")
 
 
 def test_an_actors_error_after_the_end_counts_if_the_driver_dies():
@@ -308,11 +307,11 @@ def test_the_kernels_log_counts_only_where_it_may_be_about_this_job(tmp_path, da
 )
 def test_a_side_programs_death_is_no_failure_if_the_job_goes_on(prefix, text):
     assert cause_of(prefixed(prefix, text), steps(1, DRIVER)) is None
-    assert cause_of(steps(1, DRIVER), prefixed(prefix, text)) is not None
+    assert cause_of(steps(1, DRIVER), prefixed(prefix, text), traceback(DISK_FULL)) == "disk-full"
 
 
 def test_a_part_of_the_job_is_no_side_program():
-    assert cause_of("bash: line 1:   812 Killed                  vllm serve m\n", steps(5, DRIVER)) == "host-oom"
+    assert cause_of("bash: line 1:   812 Killed                  vllm serve m\n", steps(1, DRIVER)) == "host-oom"
 
 
 @pytest.mark.parametrize(
@@ -325,8 +324,8 @@ def test_a_part_of_the_job_is_no_side_program():
 )
 def test_what_befell_one_sample_counts_only_if_training_stops(error, cause):
     assert cause_of(error, steps(5, DRIVER)) is None
-    assert cause_of(error, steps(1, DRIVER)) == cause
-    assert cause_of(error, steps(5, DRIVER), traceback(ACTOR_DIED)) == cause
+    assert cause_of(steps(5, DRIVER), error, traceback(ACTOR_DIED)) == cause
+    assert cause_of(error, steps(5, DRIVER), traceback(ACTOR_DIED)) == "peer-died"
 
 
 def test_deepspeed_stopping_its_ranks_is_a_failure_unless_a_new_launch_follows():

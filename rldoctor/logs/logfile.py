@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from ..causes import Strength
+from ..causes import Code, Strength
 from .cleaning import clean_rows
 from .condense import Excerpt
 from .lines import Line, parse_lines
+from .metrics import Row
 from .milestones import PROGRESS, Kind, Milestone, find_milestones
-from .quoting import is_hearsay, quoted_lines
+from .origins import raised_in
+from .quoting import is_talked_about, quoted_lines
 from .sieve import shape_of
 from .signatures import Match, Signatures, best_match
 from .tracebacks import Traceback, find_tracebacks
@@ -23,9 +25,10 @@ _LONGEST_IN_CONTEXT = 4000
 _STREAM_NAME = re.compile(r"(?:[._-]?(?:std)?(?:out|err))?(?:\.log|\.txt)?(?:\.(?:gz|zst|xz|bz2))?$")
 
 
-class Story:
-    def __init__(self, name: str, excerpts: Sequence[Excerpt], signatures: Signatures) -> None:
+class LogFile:
+    def __init__(self, name: str, excerpts: Sequence[Excerpt], rows: Sequence[Row], signatures: Signatures) -> None:
         self.name = name
+        self.metrics = rows
         self.lines = parse_lines(unwrap(clean_rows(excerpt), signatures.words) for excerpt in excerpts)
         self._bare = [line for line in self.lines if excerpts[line.excerpt].is_bare]
         self.quoted = quoted_lines(self.lines)
@@ -41,16 +44,18 @@ class Story:
         self.matches: dict[Line, Match] = {}
         for index, rules in signatures.candidates([line.text for line in self.lines]).items():
             line = self.lines[index]
-            if self.speaks(line) and (match := best_match(rules, line, partial(self.context, line))):
+            if self.speaks(line) and (
+                match := best_match(rules, line, partial(self.context, line), self.raised_in(line))
+            ):
                 self.matches[line] = match
         if progress:
             # In a job's log such talk is the model's; in a bug report it may be all there is.
-            self.quoted |= {line for line in self.matches if self.is_hearsay(line)}
+            self.quoted |= {line for line in self.matches if self.is_talked_about(line)}
             self.matches = {line: match for line, match in self.matches.items() if line not in self.quoted}
         self.milestones = list(self._believed(milestones))
 
     def echoes_of(self, lines: set[Line]) -> set[Line]:
-        """Lines that were kept without their surroundings, and whose like is otherwise seen only among these."""
+        """Find the lines that were kept without their surroundings, and whose like is seen only among these."""
         if not self._bare or not lines:
             return set()
         bare = set(self._bare)
@@ -58,22 +63,30 @@ class Story:
         shapes = {_shape(line) for line in lines - bare} - others
         return {line for line in bare if _shape(line) in shapes}
 
-    def is_hearsay(self, line: Line) -> bool:
+    def is_talked_about(self, line: Line) -> bool:
+        """Whether the line only speaks of the error that it matches, as in "If you see ..."."""
         match = self.matches.get(line)
-        return match is not None and line not in self.traceback_of and is_hearsay(line, match.matched)
+        return match is not None and line not in self.traceback_of and is_talked_about(line, match.matched)
+
+    def raised_in(self, line: Line) -> Code:
+        traceback = self.traceback_of.get(line)
+        return raised_in(traceback.raised_at(line) if traceback else None)
+
+    def reached(self, *kinds: Kind) -> list[Milestone]:
+        return [milestone for milestone in self.milestones if milestone.kind in kinds]
 
     def _believed(self, milestones: list[Milestone]) -> Iterator[Milestone]:
-        """Words of success are the job's end only if nothing has gone badly wrong since its last step."""
+        """Take words of success for the job's end only if nothing has gone badly wrong since its last step."""
         checked, has_crashed = 0, False
         for milestone in milestones:
             if milestone.kind in PROGRESS:
                 checked, has_crashed = milestone.line.index, False
             elif milestone.kind is Kind.ABORT:
                 has_crashed = True
-            elif milestone.kind is Kind.FAREWELL:
+            elif milestone.kind is Kind.SUCCESS_CLAIM:
                 has_crashed = has_crashed or any(map(self._is_grave, self.lines[checked : milestone.line.index]))
                 checked = milestone.line.index
-            if milestone.kind is not Kind.FAREWELL:
+            if milestone.kind is not Kind.SUCCESS_CLAIM:
                 yield milestone
             elif not has_crashed:
                 yield replace(milestone, kind=Kind.FINISH)
@@ -82,21 +95,21 @@ class Story:
         match = self.matches.get(line)
         is_known = match is not None and match.rule.strength in _GRAVE and not match.rule.signature.cleared_by
         is_uncaught = line in self.traceback_of and (line.rank is not None or line.message.endswith("in <module>"))
-        return is_uncaught or (is_known and line.level not in ("WARNING", "INFO"))
+        return (is_uncaught or is_known) and line.level not in ("W", "WARNING", "INFO")
 
     @cached_property
     def stream(self) -> str:
-        """The same for a job's standard output and error."""
+        """A name that is the same for a job's standard output and error."""
         folder, name = os.path.split(self.name)
         return os.path.join(folder, _STREAM_NAME.sub("", name, count=1))
 
     def speaks(self, line: Line) -> bool:
-        """False for a line that quotes code or a model."""
+        """Whether the line is the process's own word, and no quotation of code or of a model."""
         traceback = self.traceback_of.get(line)
         return line not in self.quoted and not (traceback and line in traceback.code)
 
     def context(self, line: Line) -> str:
-        """The line's traceback, then its neighbours."""
+        """Return the text of the line's traceback, then of its neighbours."""
         if line not in self._contexts:
             traceback = self.traceback_of.get(line, Traceback())
             lines = [*traceback.lines[-300:], *self.neighbours(line)]

@@ -1,0 +1,80 @@
+"""Set aside what belongs to earlier attempts: runs that were appended to one file, and torchrun's restarts."""
+
+import re
+from collections.abc import Sequence
+
+from ..causes import Role
+from .events import Event, Excuse, Force, Grade
+from .lines import Writer
+from .logfile import LogFile
+from .milestones import PROGRESS, Kind
+
+# Fewer steps than this may be output that was still on its way when a process died.
+SUSTAINED_STEPS = 3
+_ATTEMPT_FOLDER = re.compile(r"(.*)/attempt_(\d+)/")
+
+
+def mark_earlier_attempts(files: Sequence[LogFile], events_of: dict[LogFile, list[Event]]) -> None:
+    superseded = _in_earlier_folders(files)
+    for file, events in events_of.items():
+        start = len(file.lines) if file in superseded else _last_start(file, events)
+        for event in events:
+            if event.line.index < start and event.grade is not Grade.HARMLESS:
+                event.excuse = Excuse.EARLIER_ATTEMPT
+
+
+def _last_start(file: LogFile, events: list[Event]) -> int:
+    """Find the index of the line at which the file's last attempt starts; -1 if there is only one."""
+    ends = [each.line.index for each in file.reached(Kind.ABORT)]
+    ends += [event.last_line.index for event in events if _ended_the_program(event)]
+    first_step = next((each.line.index for each in file.reached(Kind.STEP)), len(file.lines))
+    # After a job has trained, what a later command misses is that job's output.
+    failures = [
+        event
+        for event in events
+        if event.force is not Force.WARNING
+        and event.grade <= Grade.SYMPTOM
+        and not (event.role is Role.MISSING and event.line.index > first_step)
+    ]
+    return max(_start_by_banner(file, ends, failures), _start_by_steps(file, ends, failures))
+
+
+def _ended_the_program(event: Event) -> bool:
+    return event.force is Force.FATAL and event.traceback is not None and event.line.writer is Writer.UNNAMED
+
+
+def _start_by_banner(file: LogFile, ends: list[int], failures: list[Event]) -> int:
+    """Find the last launch that led somewhere. A launch alone proves nothing: it may be another node's."""
+    last_progress = max((each.since.index for each in file.reached(*PROGRESS)), default=-1)
+    last_failure = max((event.line.index for event in failures), default=-1)
+    last_own_error = max((event.line.index for event in failures if event.is_own_error), default=-1)
+    start = -1
+    for banner in file.reached(Kind.LAUNCH, Kind.IMPORT, Kind.AFTER_SILENCE):
+        index = banner.line.index
+        if banner.line.writer is not Writer.WORKER and any(start < end < index for end in ends):
+            start = index if max(last_progress, last_failure) > index else start
+        elif banner.kind is not Kind.IMPORT and max(last_progress, last_own_error) > index:
+            start = index
+    return start
+
+
+def _start_by_steps(file: LogFile, ends: list[int], failures: list[Event]) -> int:
+    """Find the first step of a run that began, with no banner, after the program had ended."""
+    steps = file.reached(Kind.STEP)
+    aborts = {each.line.index for each in file.reached(Kind.ABORT)}
+    first_bar = next((each.line.index for each in file.milestones if each.is_bar), len(file.lines))
+    last_own_error = max((event.line.index for event in failures if event.is_own_error), default=-1)
+    for end in sorted(ends, reverse=True):
+        # Metrics wait in standard output's buffer until the program exits. Bars go out at once, as tracebacks do.
+        later = [each for each in steps if each.since.index > end and (each.is_bar or end < first_bar)]
+        later = [each for each in later if end in aborts or each.line.writer is not Writer.WORKER]
+        if len(later) >= SUSTAINED_STEPS or (len(later) == 2 and later[-1].line.index < last_own_error):
+            return later[0].line.index
+    return -1
+
+
+def _in_earlier_folders(files: Sequence[LogFile]) -> set[LogFile]:
+    """Find the files of attempts that torchrun restarted. It gives each attempt a folder."""
+    attempts = {file: (found[1], int(found[2])) for file in files if (found := _ATTEMPT_FOLDER.match("/" + file.name))}
+    last = dict(sorted(attempts.values()))
+    return {file for file, (run, number) in attempts.items() if number < last[run]}

@@ -1,0 +1,54 @@
+"""Decide how the job ended, from the events that it did not live through."""
+
+from collections.abc import Sequence
+
+from ..causes import Role
+from .events import Event, Excuse, Force, Grade
+from .explanation import Ending
+from .logfile import LogFile
+from .milestones import Kind
+
+# A launcher may report the ranks that Ctrl-C stopped a few lines before it reports the Ctrl-C.
+_REPORTED_WITHIN = 40
+
+
+def find_ending(files: Sequence[LogFile], events: Sequence[Event]) -> tuple[Ending, Event | None]:
+    """Return the ending, and the first of the ordered events that shows it. What Ctrl-C set off is excused."""
+    deaths = [event for event in events if event.force is Force.FATAL and not event.excuse]
+    if interrupt := _interrupt(deaths):
+        for event in events:
+            if not event.excuse and event is not interrupt and _is_set_off_by(interrupt, event):
+                event.excuse = Excuse.STOPPING
+        return Ending.INTERRUPTED, interrupt
+    for event in deaths:
+        if event.role is Role.INTERRUPT:
+            event.excuse = Excuse.STOPPING  # a launcher stops the rest of a failed job with the same signal
+        else:
+            return Ending.KILLED if event.role is Role.KILL else Ending.CRASHED, event
+    return Ending.FINISHED if any(map(_has_finished, files)) else Ending.UNKNOWN, None
+
+
+def _interrupt(deaths: list[Event]) -> Event | None:
+    """Find the interrupt that ended the job, if no other death is more than its effect."""
+    interrupts = [event for event in deaths if event.role is Role.INTERRUPT]
+    if interrupts and all(_is_set_off_by(interrupts[0], event) for event in deaths):
+        return interrupts[0]
+    return None
+
+
+def _is_set_off_by(interrupt: Event, event: Event) -> bool:
+    if event.role is Role.INTERRUPT:
+        return True
+    is_stuck = event.match is not None and event.line.message.startswith("KeyboardInterrupt")
+    if is_stuck or (event.role is Role.KILL and event.grade is Grade.CERTAIN):
+        return False
+    is_vague = event.grade in (Grade.SYMPTOM, Grade.FAINT) and event.role is not Role.AFTERMATH
+    if event.file is not interrupt.file:
+        return is_vague or event.role is Role.KILL
+    distance = interrupt.first_line.index - event.line.index
+    return distance < 0 or (is_vague and event.role is Role.REPORT and distance < _REPORTED_WITHIN)
+
+
+def _has_finished(file: LogFile) -> bool:
+    last = file.reached(Kind.FINISH, Kind.EXIT, Kind.LAUNCH)[-1:]
+    return bool(last) and last[0].kind is not Kind.LAUNCH

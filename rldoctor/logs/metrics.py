@@ -1,0 +1,128 @@
+"""Read the metrics that a trainer prints at each step, and those in a trainer_state.json."""
+
+import functools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ..causes import Measure, load_log_data
+
+# The names of transformers' Trainer, on which many frameworks build.
+_COMMON: dict[str, tuple[str, ...]] = {
+    Measure.STEP: ("step", "global_step", "global_step/max_steps"),
+    Measure.GRAD_NORM: ("grad_norm",),
+    Measure.LOGPROB_GAP: ("train_rollout_logprob_abs_diff",),
+}
+# Other lines hold these too, so they don't make a line a step's metrics.
+_UNSPECIFIC = (Measure.STEP, Measure.REWARD, Measure.CLIPPED, Measure.CRITIC_LOSS)
+_VALUE = re.compile(rb"""['"]?: ?['"]?(?:np\.\w+\(|tensor\()?(-?\d+\.?\d*(?:[eE][-+]?\d+)?|nan|NaN|None|null)""")
+_BOUNDARIES = (b"'", b'"', b" ", b"'train/", b'"train/', b" train/")
+_BAR = re.compile(rb"\| *(\d+)/\d+ \[")
+_ONE_FIELD = re.compile(rb' +"[^"]+": \S+\s*$')
+_TEACHER = re.compile(rb"distill|teacher|opd/")
+_LONGEST_RECORD = 32 << 10
+# Beyond this many rows, a log's metrics are sampled.
+MOST_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Row:
+    """One step's metrics. A metric that was printed as None is NaN."""
+
+    values: dict[Measure, float]
+    # The metric that gave each value.
+    names: dict[Measure, str]
+    line: int
+    step: int | None
+    # The policy learns from a teacher too, so rewards may rightly be flat.
+    is_distilling: bool
+
+
+@functools.cache
+def _names() -> dict[bytes, Measure]:
+    tables = [*(data.metrics for data in load_log_data()), _COMMON]
+    return {name.encode(): Measure(measure) for table in tables for measure, names in table.items() for name in names}
+
+
+@functools.cache
+def anchors() -> tuple[str, ...]:
+    """Return the names of which every row of metrics holds one."""
+    return tuple(name.decode() for name, measure in _names().items() if measure not in _UNSPECIFIC)
+
+
+def records_in(data: bytes, firsts: Iterable[tuple[int, bytes]], only_firsts: bool = False) -> list[tuple[int, int]]:
+    """Find the spans that hold a step's metrics, given where each anchor first stands."""
+    spans: dict[int, int] = {}
+    for position, name in firsts:
+        if _record_around(data, position)[0] in spans:
+            continue  # its lines are those of another anchor
+        while position >= 0:
+            start, stop = _record_around(data, position)
+            spans[start] = stop
+            position = -1 if only_firsts else data.find(name, stop)
+    return sorted(spans.items())
+
+
+def first_anchors(data: bytes) -> Iterator[tuple[int, bytes]]:
+    found = ((data.find(name), name) for name in map(str.encode, anchors()))
+    return (each for each in found if each[0] >= 0)
+
+
+def _record_around(data: bytes, position: int) -> tuple[int, int]:
+    """Find the line around a position; in JSON with one field to a line, the object."""
+    earliest, latest = max(position - _LONGEST_RECORD, 0), min(position + _LONGEST_RECORD, len(data))
+    start = data.rfind(b"\n", earliest, position) + 1 or earliest
+    stop = data.find(b"\n", position, latest) + 1 or latest
+    if _ONE_FIELD.match(data, start, stop):
+        return max(data.rfind(b"{", earliest, position), earliest), data.find(b"}", position, latest) + 1 or latest
+    return start, stop
+
+
+def read_row(record: bytes, line: int, before: bytes) -> Row | None:
+    """Read one record. The text `before` it may hold the progress bar, which tells a step that the record does not."""
+    record = b" " + record
+    values: dict[Measure, float] = {}
+    names: dict[Measure, str] = {}
+    for name, measure in _names().items():
+        if measure not in values and (value := _value_of(name, record)) is not None:
+            values[measure], names[measure] = value, name.decode()
+    if all(measure in _UNSPECIFIC for measure in values):
+        return None
+    step = values.pop(Measure.STEP, math.nan)
+    if not math.isfinite(step):
+        counts = _BAR.findall(before + record[: record.find(b"{")])
+        step = float(counts[-1]) if counts else math.nan
+    return Row(values, names, line, int(step) if math.isfinite(step) else None, bool(_TEACHER.search(record)))
+
+
+def _value_of(name: bytes, record: bytes) -> float | None:
+    position = record.find(name)
+    while position >= 0:
+        if record.endswith(_BOUNDARIES, 0, position) and (found := _VALUE.match(record, position + len(name))):
+            return math.nan if found[1] in (b"None", b"null") else float(found[1])
+        position = record.find(name, position + 1)
+    return None
+
+
+class MetricReader:
+    """Gathers the rows of a file's last run, from its blocks in order."""
+
+    def __init__(self) -> None:
+        self.rows: list[Row] = []
+
+    def read(self, data: bytes, first_line: int, firsts: Iterable[tuple[int, bytes]]) -> None:
+        line, counted = first_line, 0
+        for start, stop in records_in(data, firsts, only_firsts=len(self.rows) >= MOST_ROWS):
+            line, counted = line + data.count(b"\n", counted, start), start
+            if row := read_row(data[start:stop], line, data[max(start - 300, 0) : start]):
+                self._add(row)
+
+    def _add(self, row: Row) -> None:
+        last = self.rows[-1] if self.rows else None
+        if last and row.step is not None and last.step is not None:
+            if row.step < last.step and row.step <= (self.rows[0].step or 0):
+                self.rows = []  # a new run
+            elif row.step == last.step and row.names == last.names:
+                return  # printed twice
+        self.rows.append(row)

@@ -1,0 +1,44 @@
+"""Tell the user's code from a library's, by its path. A checkout of a framework is the user's: it may be edited."""
+
+import functools
+import re
+
+from ..causes import Code, load_log_data
+from ..core.frameworks import frameworks
+from .tracebacks import Frame, Raised
+
+_INSTALLED = r"-packages[/\\]|/lib/python|^<|\.p(?:yx|xi)$|/bin/[\w-]+$"
+# Code that libraries download or generate, and those that images install from source.
+_ELSEWHERE = r"transformers_modules/|unsloth_compiled_cache/|torchinductor_|/src/transformers/|/megatron/|/torch/"
+# An error below one of these is not the fault of the script that only set it going.
+_RUNNERS = ("transformers", "accelerate", "deepspeed", "megatron", "peft", "unsloth", "distributed")
+
+
+@functools.cache
+def _library() -> re.Pattern[str]:
+    paths = (re.escape(path) for data in load_log_data() for path in data.library_paths)
+    return re.compile("|".join([_INSTALLED, _ELSEWHERE, *paths]))
+
+
+def is_users(frame: Frame) -> bool:
+    return not _library().search(frame.file)
+
+
+def raised_in(raised: Raised | None) -> Code:
+    """Say whose code raised the exception. One with no frames is taken for a library's."""
+    return Code.USER if raised and raised.frames and is_users(raised.frames[-1]) else Code.LIBRARY
+
+
+def users_frame(raised: Raised | None) -> Frame | None:
+    """Find the user's innermost frame."""
+    return next(filter(is_users, reversed(raised.frames)), None) if raised else None
+
+
+def is_users_fault(raised: Raised) -> bool:
+    """Whether the user's code raised it, or a helper such as json or pandas that the user's code called."""
+    frame = users_frame(raised)
+    if frame is None:
+        return False
+    runners = {*_RUNNERS, *(each.module for each in frameworks().values())}
+    below = raised.frames[raised.frames.index(frame) + 1 :]
+    return not any(runners.intersection(each.file.rpartition("-packages/")[2].split("/")) for each in below)

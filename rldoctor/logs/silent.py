@@ -1,0 +1,187 @@
+"""See what raises no error: an engine that drifts from the trainer, and a run with nothing to learn from."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..causes import Measure
+from ..core.text import count
+from .explanation import Confidence
+from .metrics import Row
+
+# A gap above these is gross. Healthy runs stay below a tenth of them, and mixtures of experts below a third.
+_GROSS = {Measure.LOGPROB_GAP: 0.15, Measure.PROB_GAP: 0.09, Measure.CORRELATION: 0.15, Measure.KL: 0.15}
+# A gap has grown if it is this many times that of the first step, and a third of a gross one.
+_GROWTH = 5
+_STEPS_OF_A_GAP = 3
+# How many steps in a row must have nothing to learn from. With small batches, healthy runs showed up to 27 after their
+# start, and up to 7 at it.
+_EMPTY_AT_THE_START, _EMPTY_LATER = 10, 30
+# Enough where they are all of a run that is over, or where no reward was given at all.
+_EMPTY_IN_ALL = 4
+_MOSTLY = 0.8
+_BLOCKS = "▁▂▃▄▅▆▇█"
+_SPARKLINE_WIDTH = 32
+
+
+@dataclass(frozen=True)
+class Trouble:
+    cause: str
+    variant: str
+    confidence: Confidence
+    message: str
+    # The metric that shows it, and the rows to quote.
+    measure: Measure
+    rows: Sequence[Row]
+    sparkline: str
+
+
+def find_troubles(rows: Sequence[Row], is_over: bool) -> list[Trouble]:
+    """Judge a run's metrics. A mismatch comes first, since it also ends the learning."""
+    gaps = (_gap(measure, [row for row in rows if _has(row, measure)]) for measure in _GROSS)
+    judged = [row for row in rows if _is_judgeable(row)]
+    return list(filter(None, (next(filter(None, gaps), None) or _broken_by_sync(judged), _no_signal(judged, is_over))))
+
+
+def _has(row: Row, measure: Measure) -> bool:
+    return math.isfinite(row.values.get(measure, math.nan))
+
+
+def _gap(measure: Measure, rows: list[Row]) -> Trouble | None:
+    """Find where the gap between the trainer's and the engine's probabilities opened, if it has stayed open."""
+    gaps = [abs(row.values[measure] - (measure is Measure.CORRELATION)) for row in rows]
+    gross = _GROSS[measure]
+    limit = min(gross, max(gross / 3, _GROWTH * gaps[0])) if gaps else gross
+    for start in range(len(gaps) - 1):
+        run = gaps[start : start + _STEPS_OF_A_GAP]
+        is_open = min(run) > (limit if len(run) == _STEPS_OF_A_GAP else 3 * gross)
+        if is_open and statistics.median(gaps[start:]) > limit:
+            break
+    else:
+        return None
+    worst = rows[gaps.index(max(gaps))]
+    name, first, most = rows[0].names[measure], rows[0].values[measure], worst.values[measure]
+    if start == 0:
+        variant = "from-the-start"
+        message = (
+            f"The engine's probabilities differ grossly from the trainer's from the first step: {name} is {first:.3g}."
+        )
+    else:
+        variant = "drifting"
+        message = (
+            f"The engine's probabilities part from the trainer's at {_step(rows, start)}: {name} goes from "
+            f"{first:.3g} to {most:.3g}. Most likely the new weights have stopped reaching the engine."
+        )
+    confidence = Confidence.HIGH if max(gaps) > gross else Confidence.MEDIUM
+    quoted = [rows[start], worst, rows[0]]
+    return Trouble("rollout-mismatch", variant, confidence, message, measure, quoted, _sparkline(rows, measure))
+
+
+def _is_judgeable(row: Row) -> bool:
+    return bool(row.values.keys() & {Measure.GRAD_NORM, Measure.REWARD_MAX, Measure.REWARD_SPREAD, Measure.FLAT_GROUPS})
+
+
+def _has_no_reward(row: Row) -> bool:
+    return Measure.REWARD in row.values and math.isnan(row.values[Measure.REWARD])
+
+
+def _is_flat(row: Row) -> bool:
+    """Whether no completion scored higher than another of its group."""
+    values = row.values
+    if row.is_distilling:
+        return False
+    # A critic makes advantages differ even where the rewards don't.
+    if Measure.REWARD_SPREAD in values and Measure.CRITIC_LOSS not in values:
+        return values[Measure.REWARD_SPREAD] == 0 or values.get(Measure.FLAT_GROUPS) == 1
+    is_equal = Measure.REWARD in values and values.get(Measure.REWARD_MAX) == values[Measure.REWARD]
+    return is_equal or values.get(Measure.FLAT_GROUPS) == 1
+
+
+def _is_empty(row: Row) -> bool:
+    return _has_no_reward(row) or _is_flat(row) or row.values.get(Measure.GRAD_NORM) == 0
+
+
+def _empty_at_the_end(rows: list[Row]) -> list[Row]:
+    return list(itertools.takewhile(_is_empty, reversed(rows)))[::-1]
+
+
+def _is_cut(row: Row) -> bool:
+    return row.values.get(Measure.CLIPPED, 0) >= _MOSTLY
+
+
+def _broken_by_sync(rows: list[Row]) -> Trouble | None:
+    """See an engine that wrote sense until the first weights were sent to it, and nothing but noise since."""
+    if len(rows) <= _EMPTY_IN_ALL + 1 or _is_empty(rows[0]) or rows[0].values.get(Measure.CLIPPED, 1) > 1 - _MOSTLY:
+        return None
+    if not all(_is_flat(row) and _is_cut(row) for row in rows[1:]):
+        return None
+    message = (
+        f"The first batch was sound. From {_step(rows, 1)}, after the first weight sync, the completions run to the "
+        "length limit and all score the same. Most likely the sync left the engine with wrong weights."
+    )
+    sparkline = _sparkline(rows, Measure.CLIPPED)
+    return Trouble("rollout-mismatch", "drifting", Confidence.MEDIUM, message, Measure.CLIPPED, rows[1::-1], sparkline)
+
+
+def _no_signal(rows: list[Row], is_over: bool) -> Trouble | None:
+    """Find the steps at the end of the run that had nothing to learn from, if they are too many for chance."""
+    empty = _empty_at_the_end(rows)
+    start = len(rows) - len(empty)
+    lacks_rewards = all(map(_has_no_reward, empty))
+    needed = (
+        _EMPTY_IN_ALL if lacks_rewards or (is_over and not start) else _EMPTY_LATER if start else _EMPTY_AT_THE_START
+    )
+    if len(empty) < needed or _is_solved(rows[:start], empty):
+        return None
+    variant, measure, what = _what_is_missing(empty)
+    steps = count(len(empty), "logged step")
+    when = f"From {_step(rows, start)} on, in {steps}," if start else f"In all {steps}, from {_step(rows, 0)} on,"
+    message = f"{when} {what}."
+    if all(map(_is_cut, empty)) and not lacks_rewards:
+        variant, message = "all-cut", f"{message} Nearly every completion was cut at the length limit."
+    is_sure = not start and all(
+        row.values.get(Measure.GRAD_NORM) == 0 and (_is_flat(row) or lacks_rewards) for row in empty
+    )
+    confidence = Confidence.HIGH if is_sure and (is_over or len(empty) >= _EMPTY_LATER) else Confidence.MEDIUM
+    quoted = [empty[0], empty[-1]]
+    return Trouble("no-learning-signal", variant, confidence, message, measure, quoted, _sparkline(rows, measure))
+
+
+def _is_solved(before: list[Row], empty: list[Row]) -> bool:
+    """Whether the rewards are flat because the policy has learnt to earn the best of them."""
+    earlier = [row.values[Measure.REWARD] for row in before if _has(row, Measure.REWARD)]
+    is_best = (_is_flat(row) and row.values.get(Measure.REWARD, -math.inf) >= max(earlier) for row in empty)
+    return bool(earlier) and all(is_best)
+
+
+def _what_is_missing(empty: list[Row]) -> tuple[str, Measure, str]:
+    """Return the variant, the metric that shows it, and a clause that says it."""
+    if all(map(_has_no_reward, empty)):
+        return "no-rewards", Measure.REWARD, "every reward was None"
+    if not all(map(_is_flat, empty)):
+        if all(row.values.get(Measure.GRAD_NORM) == 0 for row in empty):
+            return "no-gradient", Measure.GRAD_NORM, "the gradient was 0"
+        return "no-gradient", next(iter(empty[0].values)), "the rewards were flat or the gradient was 0"
+    rewards = {row.values.get(Measure.REWARD) for row in empty}
+    if len(rewards) == 1 and None not in rewards:
+        return "equal-rewards", Measure.REWARD, f"every reward was {rewards.pop():g}"
+    return "equal-rewards", next(iter(empty[0].values)), "all the completions of a prompt got the same reward"
+
+
+def _step(rows: Sequence[Row], index: int) -> str:
+    return f"logged step {index + 1}" if rows[index].step is None else f"step {rows[index].step}"
+
+
+def _sparkline(rows: Sequence[Row], measure: Measure) -> str:
+    """Draw the metric over the whole run, as in `reward ▁▂▅█ 0.1 to 0.9`. Empty if it has no values."""
+    shown = [row for row in rows if _has(row, measure)]
+    if not shown:
+        return ""
+    values = [row.values[measure] for row in shown]
+    width = math.ceil(len(values) / _SPARKLINE_WIDTH)
+    points = [statistics.median_high(values[start : start + width]) for start in range(0, len(values), width)]
+    low, span = min(points), max(points) - min(points) or 1
+    drawn = "".join(_BLOCKS[round((point - low) / span * (len(_BLOCKS) - 1))] for point in points)
+    return f"{shown[0].names[measure]} {drawn} {values[0]:.3g} to {values[-1]:.3g}"
