@@ -50,7 +50,8 @@ def _force(event: Event) -> Force:
     if is_side_work(event):
         return Force.WARNING if force is Force.WARNING else Force.ERROR
     roles = {event.role, *(match.rule.role for match in event.related)}
-    return Force.FATAL if force is Force.ERROR and roles & _DEATHS else force
+    has_died = roles & _DEATHS or event.line.message.startswith("Fatal Python error")
+    return Force.FATAL if force is Force.ERROR and has_died else force
 
 
 def _force_of_traceback(event: Event, traceback: Traceback) -> Force:
