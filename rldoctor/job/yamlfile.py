@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import InputError
 from ..core.text import one_line
-from ..core.textfile import read_text_file
 from .values import Origin, Value
 
 MAX_NODES = 50_000  # after aliases are followed
@@ -19,6 +17,10 @@ _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float
 
 class YamlSyntaxError(InputError):
     """The program that it is meant for would refuse it too."""
+
+    def __init__(self, file: str | None, line: int | None, problem: str) -> None:
+        super().__init__(f"{file}{f':{line}' if line else ''}: not valid YAML: {problem}")
+        self.file, self.line, self.problem = file, line, problem
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,6 @@ class YamlFile:
         return Value(str(found).lower() if isinstance(found, bool) else str(found), self.origin(*keys))
 
 
-def read_yaml(path: str | Path, shown: str | None = None) -> YamlFile:
-    """`shown` is the name for reports, if not `path`. Raises InputError."""
-    return parse_yaml(read_text_file(path).text, shown or str(path))
-
-
 def parse_yaml(text: str, file: str | None) -> YamlFile:
     import yaml
 
@@ -67,8 +64,10 @@ def parse_yaml(text: str, file: str | None) -> YamlFile:
         root = yaml.compose(source, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         data = None if root is None else builder.build(root, ())
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise YamlSyntaxError(f"{file}{line}: not valid YAML: {one_line(str(error.problem))}") from None
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        has_tab = line and "\t" in "".join(source.split("\n")[line - 1 : line])
+        problem = one_line(str(error.problem)) + (" (the line holds a tab)" if has_tab else "")
+        raise YamlSyntaxError(file, line, problem) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{file}: not readable as YAML: {one_line(str(error))}") from None
     if not isinstance(data, dict | None):

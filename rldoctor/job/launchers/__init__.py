@@ -14,10 +14,10 @@ from ..files import CONFIG_SUFFIXES
 from ..pieces import Text
 from ..program import Span
 from ..shell import Script
-from ..shell.findings import not_read, too_much_work, unparsed
+from ..shell.findings import missing_file, not_read, too_much_work, unparsed
 from ..shell.limits import MAX_CALLS, OutOfSteps
 from ..shell.sbatch import gpus_per_node
-from ..shell.script import read_called
+from ..shell.script import MissingScript, read_called
 from ..shell.source import BeyondLimit, ShellSyntaxError
 from ..values import Value
 from . import accelerate, containers, deepspeed, environments, python, ray, sessions, srun, torchrun, wrappers
@@ -108,6 +108,9 @@ def _peel_shell(launch: Launch, context: Context, as_written: Mapping[str, Text]
         called = read_called(replace(launch.command, words=(launch.target, *launch.arguments)), outer.budget)
     except ShellSyntaxError as error:
         context.report([not_read(error) if isinstance(error, BeyondLimit) else unparsed(error, launch.target)])
+        return False
+    except MissingScript as error:
+        context.report([] if launch.container or launch.remote else [missing_file("The script", error.word)])
         return False
     except InputError:
         return False

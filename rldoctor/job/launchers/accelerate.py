@@ -196,7 +196,7 @@ def _deepspeed(settings: _Settings) -> tuple[Value[str], Value[str], Value[str]]
         params, optimizer = (settings.get(f"offload_{what}_device", "none", section) for what in ("param", "optimizer"))
         return settings.get("zero_stage", 2, section), params, optimizer
     try:
-        file = settings.context.settings_file(settings.launch.command, path)
+        file = settings.context.settings_file(settings.launch.command, path, is_yaml=False)
     except InputError as error:
         unknown: Value[str] = Value(None, path.origin, f"DeepSpeed's config file can't be read: {error}")
         return unknown, unknown, unknown

@@ -38,8 +38,11 @@ class Context:
     def report(self, findings: Iterable[Finding]) -> None:
         self.script.findings.extend(finding for finding in findings if finding not in self.script.findings)
 
-    def settings_file(self, command: Command, path: Value[str]) -> YamlFile:
-        """Raises InputError, and reports a file that does not parse."""
+    def settings_file(self, command: Command, path: Value[str], *, is_yaml: bool = True) -> YamlFile:
+        """Read a launcher's file, and report one that does not parse. Raises InputError.
+
+        Without `is_yaml`, the launcher has another parser, which may take what ours does not.
+        """
         absolute = None if path.value is None else command.resolve(os.path.expanduser(path.value))
         if absolute is None:
             raise InputError(path.why_unknown or "the current folder is unknown")
@@ -48,9 +51,11 @@ class Context:
         try:
             return parse_yaml(command.files.read(absolute), shown(absolute))
         except YamlSyntaxError as error:
-            message = f"{path.value} does not parse, so the launcher will probably refuse it."
-            evidence = [Evidence(str(error)), path.evidence()]
-            self.report([Finding("config-key", Severity.WARN, message, evidence, "Mend the syntax on that line.")])
+            certain = is_yaml and not (command.conditional or absolute.endswith(".json"))
+            message = f"{path.value} does not parse, so the launcher will {'' if certain else 'probably '}refuse it."
+            evidence = [Evidence(error.problem, error.file, error.line), path.evidence()]
+            severity = Severity.FAIL if certain else Severity.WARN
+            self.report([Finding("config-key", severity, message, evidence, "Mend the syntax on that line.")])
             raise
 
 

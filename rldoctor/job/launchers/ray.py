@@ -1,5 +1,6 @@
 """`ray start`, `ray stop`, and `ray job submit` with its runtime environment."""
 
+import os
 import re
 import socket
 from dataclasses import replace
@@ -10,6 +11,8 @@ from ...host.visibility import VARIABLE
 from ..command import Launch
 from ..flags import Flags, as_integer
 from ..model import Endpoint, IfBusy, Port, PortUse, Service
+from ..program import Argument
+from ..shell.findings import missing_file
 from ..values import Environment, Value, known
 from ..yamlfile import YamlFile
 from .base import (
@@ -172,6 +175,10 @@ def _runtime_environment(launch: Launch, flags: Flags, context: Context) -> tupl
             return yaml_in_script(inline.values[0].as_text()), ""
         return context.settings_file(launch.command, path) if path else YamlFile(None), ""
     except InputError as error:
+        file = launch.command.resolve(path.value) if path and path.value and not launch.container else None
+        if path and file and not (os.path.lexists(file) or launch.command.files.may_create(file)):
+            word = Argument(str(path.value), path.origin.file, path.origin.line)
+            context.report([missing_file("Ray's runtime environment", word)])
         return YamlFile(None), f"Ray's runtime environment can't be read: {error}"
 
 

@@ -116,6 +116,8 @@ def _set(shell: "Interpreter", call: Call) -> None:
         index += 1 + option.endswith("o")
         if "a" in option or words[index - 1 : index] == ["allexport"]:
             shell.state.exports_all = option[0] == "-"
+        if "u" in option:
+            _switch(shell, ["nounset"], on=option[0] == "-")
         if option.endswith("o"):
             _switch(shell, words[index - 1 : index], on=option[0] == "-")
     if index < len(words):

@@ -22,10 +22,10 @@ from .braces import expand_braces
 from .fields import Quoting, Stretch, split_fields
 from .limits import MAX_TEXT, MAX_WORDS, Budget
 from .nodes import Arithmetic, Document, Literal, Parameter, Part, Parts, Quoted, Substitution, Word
-from .outline import Outliner
 from .parameters import expand_parameter
 from .source import ShellSyntaxError, Source
 from .state import State
+from .tokens import Tokenizer
 
 _TILDE = re.compile(r"(?:[A-Za-z_]\w*=)?(~)(?=/|\Z)")
 
@@ -37,6 +37,10 @@ class Expander(ABC):
     @abstractmethod
     def output_of(self, body: Text) -> Text:
         """What `$(body)` gives."""
+
+    @abstractmethod
+    def reads_unset(self, name: str) -> None:
+        """Note that a variable is expanded while it is not set, with no default."""
 
     def fields(self, words: Iterable[Word]) -> list[Text]:
         fields: list[Text] = []
@@ -118,7 +122,7 @@ class Expander(ABC):
     def _document(self, document: Document) -> list[Stretch]:
         self.budget.spend(len(with_holes(document.body)) / 20)
         try:
-            parts = Outliner(Source(document.body)).read_document() if document.expands else (Literal(document.body),)
+            parts = Tokenizer(Source(document.body)).read_document() if document.expands else (Literal(document.body),)
         except ShellSyntaxError:
             parts = (Literal(unknown_text("bash can't expand its here-document")),)
         return self.stretches(parts, quoted=True)

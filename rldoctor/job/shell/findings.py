@@ -1,12 +1,14 @@
 """What the reader has to say about a script's text."""
 
+import difflib
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ...core.errors import InputError
 from ...core.findings import Evidence, Finding, Severity
 from ..command import Command
+from ..pieces import Piece
 from ..program import Argument
 
 CAUSE = "script-format"
@@ -46,6 +48,30 @@ def pasted_typography(commands: Sequence[Command]) -> list[Finding]:
             "Type that line again, with plain spaces, hyphens and quotes.",
         )
     ]
+
+
+def unset_variable(name: str, variables: Iterable[str], place: Piece | None) -> Finding:
+    """Only a warning: whoever starts the script may export it first."""
+    meant = difflib.get_close_matches(name, list(variables), 1, 0.75)
+    fix = f"Did you mean ${meant[0]}? Otherwise set it" if meant else "Set it"
+    return Finding(
+        CAUSE,
+        Severity.WARN,
+        f'Nothing sets ${name}, so under `set -u` bash stops with "{name}: unbound variable".',
+        [Evidence(f"this command uses ${name}", place.file if place else None, place.line if place else None)],
+        f"{fix} before the script starts, or give it a default:\n  ${{{name}:-VALUE}}",
+    )
+
+
+def missing_file(what: str, word: Argument) -> Finding:
+    """Only a warning: it may exist where the job runs."""
+    return Finding(
+        "path-missing",
+        Severity.WARN,
+        f"{what} {word.text} does not exist here, so it is not checked; the job fails unless it exists where that runs.",
+        [Evidence("it is named here", word.file, word.line)],
+        "Correct the path, or run rldoctor from the folder that the job starts in.",
+    )
 
 
 def too_much_work(name: str) -> Finding:

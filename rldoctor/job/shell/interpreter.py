@@ -1,5 +1,6 @@
 """Read simple commands: assignments, redirections, functions, built-ins and programs. Nothing is run."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,12 +8,13 @@ from ...core.errors import InputError
 from ...core.findings import Finding
 from ..command import Command
 from ..files import resolve, shown
-from ..pieces import HOLE, Text, as_bash_sees, cut, literal, unknown_text, with_holes
+from ..pieces import HOLE, Piece, Text, as_bash_sees, cut, literal, unknown_text, with_holes
 from ..program import Argument
 from . import nodes, printing, programs, writing
 from .assignments import Assignment, as_assignment, assign, declare, restore
 from .builtins import Call, builtin_for
 from .fields import is_no_word
+from .findings import unset_variable
 from .flow import Flow
 from .limits import MAX_CALLS, Budget
 from .loading import load
@@ -39,6 +41,8 @@ class Interpreter(Flow):
         super().__init__(state, budget)
         self.frames: list[Frame] = []
         self.findings: list[Finding] = []
+        self.unset_under_nounset: dict[str, Finding] = {}
+        self._place: Piece | None = None  # of the command that is being expanded
         self._substitution_status = Status.SUCCESS
 
     def run_stage(self, node: nodes.Simple, piped: Text | None, *, last: bool) -> None:
@@ -50,6 +54,7 @@ class Interpreter(Flow):
             self.run_simple(node, None if piped is None or _is_any_text(piped) else piped)
 
     def run_simple(self, node: nodes.Simple, piped: Text | None = None) -> None:
+        self._place = node.words[0].place if node.words else self._place
         assignments: list[Assignment] = []
         while len(assignments) < len(node.words) and (assignment := as_assignment(node.words[len(assignments)])):
             assignments.append(assignment)
@@ -82,6 +87,13 @@ class Interpreter(Flow):
         if output is None or _is_any_text(output):
             return unknown
         return cut(output, 0, len(with_holes(output).rstrip("\n")))
+
+    def reads_unset(self, name: str) -> None:
+        state = self.state
+        # At `static` the job is read without our environment, which would still supply what it holds.
+        surely = not (state.branches or state.left or name in state.variables or name in os.environ)
+        if "nounset" in state.options and surely and name.isidentifier():
+            self.unset_under_nounset.setdefault(name, unset_variable(name, state.variables, self._place))
 
     def run_text(self, text: Text, where: str) -> None:
         self.budget.spend(5 + len(with_holes(text)) / 10)

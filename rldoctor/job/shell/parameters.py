@@ -14,6 +14,7 @@ from .state import ARGUMENTS, Variable
 if TYPE_CHECKING:
     from .expansion import Expander
 
+_GIVE_A_DEFAULT = ("-", "=", "+", "?")
 _REFERENCE = re.compile(r"(\w+)(?:\[(.+)\])?", re.ASCII)
 
 
@@ -31,9 +32,11 @@ def expand_parameter(shell: "Expander", parameter: Parameter, quoted: bool) -> l
     if parameter.name == "#":
         parameter, spread = Parameter(ARGUMENTS, "#"), "@"
     items = _items(shell, parameter, spread)
+    if not (items or spread or parameter.operator[-1:] in _GIVE_A_DEFAULT or parameter.subscript):
+        shell.reads_unset(parameter.name)
     if parameter.prefix == "#":
         return [Stretch(_length(shell, parameter, spread, items), quoting)]
-    if parameter.operator[-1:] in ("-", "=", "+", "?"):
+    if parameter.operator[-1:] in _GIVE_A_DEFAULT:
         if (alternative := _alternative(shell, parameter, items, quoted)) is not None:
             return alternative
     elif parameter.operator == ":" and spread:

@@ -1,5 +1,6 @@
 """A script as the commands that it would run, from a file, a command line, or a shell within another script."""
 
+import errno
 import os
 import re
 import shlex
@@ -27,6 +28,12 @@ SHELLS = ("bash", "sh", "dash", "zsh", "ksh")
 _SHELL_LINE = re.compile(rf"#![^\n]*\b(?:{'|'.join(SHELLS)})\b")
 _INDEXES_IN_ZSH = re.compile(r"#![^\n]{0,80}\bzsh\b.*?\w\[[\w$]", re.DOTALL)
 _SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
+
+
+class MissingScript(InputError):
+    def __init__(self, word: Argument, path: str) -> None:
+        super().__init__(f"{path}: {os.strerror(errno.ENOENT)}")
+        self.word = word
 
 
 @dataclass(frozen=True)
@@ -139,6 +146,8 @@ def _read_file(command: Command, budget: Budget, flags: SlurmOptions, *, execute
     path = None if target.why_unknown else command.resolve(target.text)
     if path is None:
         raise InputError(f"which script is meant is unknown: {target.why_unknown or 'the current folder is unknown'}")
+    if not (named or os.path.lexists(path) or command.files.may_create(path)):
+        raise MissingScript(target, path)
     name = target.text if named else shown(path)
     file = load(path, name, command.files, budget, executed=executed, named=named)
     options = {**directives(file.text, name), **flags} if executed else {}
@@ -168,4 +177,5 @@ def _interpret(tree: Node, shell: Command, budget: Budget) -> Script:
         interpreter.findings.append(too_much_work(shell.words[0].text))
     commands = interpreter.timeline.commands()
     findings = interpreter.findings + broken_continuations(commands) + pasted_typography(commands)
+    findings += list(interpreter.unset_under_nounset.values())[:1]  # bash stops at the first
     return Script(commands, findings, budget=budget, files=interpreter.state.files)

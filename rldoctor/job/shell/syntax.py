@@ -1,145 +1,115 @@
 """Parse shell text into the syntax tree."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING
 
 from ..pieces import Text, literal, with_holes
 from . import nodes
 from .nodes import Node
-from .outline import Leaf, Outliner
 from .source import Source
+from .tokens import Leaf, Tokenizer
 
-if TYPE_CHECKING:
-    import tree_sitter
-
-_CHAINS = ("list", "pipeline")
+_END_OF_BLOCK = ("", "then", "elif", "else", "fi", "do", "done", "}", ")", ";;", "esac")
 
 
 def parse(text: Text) -> Node:
-    """Raises ShellSyntaxError."""
+    """Build the tree of a script. Raises ShellSyntaxError."""
     source = Source(text)
-    outline = Outliner(source)
-    outline.read()
-    if len(outline.leaves) == 1 and outline.tokens in (["n0"], ["n0", ";"]):
-        return _Builder(outline.leaves).leaf(b"n0")
-    spelled = " ".join(outline.tokens)
-    root = _parser().parse(spelled.encode()).root_node
-    if root.has_error:
-        token = spelled.count(" ", 0, _first_error(root).start_byte)
-        raise source.error(outline.offsets[token], "this is not a complete command")
-    return _Builder(outline.leaves).block(root.children)
+    tokenizer = Tokenizer(source)
+    tokenizer.read()
+    return _Parser(source, tokenizer).block_before("")
 
 
-def _parser() -> "tree_sitter.Parser":
-    import tree_sitter
+class _Parser:
+    def __init__(self, source: Source, tokenizer: Tokenizer) -> None:
+        self._source = source
+        self._tokens = [*tokenizer.tokens, ""]
+        self._offsets = [*tokenizer.offsets, source.at]
+        self._at = 0
 
-    return tree_sitter.Parser(_language())
+    def block_before(self, closer: str) -> Node:
+        block = self._block()
+        self._expect(closer)
+        return block
 
-
-@cache
-def _language() -> "tree_sitter.Language":
-    import tree_sitter
-    import tree_sitter_bash
-
-    return tree_sitter.Language(tree_sitter_bash.language())
-
-
-def _first_error(node: "tree_sitter.Node") -> "tree_sitter.Node":
-    while not node.is_error and (broken := next((child for child in node.children if child.has_error), None)):
-        node = broken
-    return node
-
-
-class _Builder:
-    def __init__(self, leaves: Sequence[Leaf]) -> None:
-        self._leaves = leaves
-
-    def block(self, children: Sequence["tree_sitter.Node"]) -> Node:
+    def _block(self) -> Node:
         statements: list[Node] = []
-        for child in children:
-            if child.is_named:
-                statements.append(self._statement(child))
-            elif child.type == "&":
-                statements[-1] = nodes.Background(statements[-1])
+        while self._tokens[self._at] not in _END_OF_BLOCK:
+            statement = self._and_or()
+            statements.append(nodes.Background(statement) if self._take(";", "&") == "&" else statement)
         return statements[0] if len(statements) == 1 else nodes.Block(statements)
 
-    def leaf(self, name: bytes | None) -> Node:
-        found = self._leaves[int((name or b"")[1:])]
-        assert not isinstance(found, nodes.CaseArm)
-        return found
+    def _and_or(self) -> Node:
+        first, rest = self._pipeline(), []
+        while operator := self._take("&&", "||"):
+            rest.append((operator, self._pipeline()))
+        return nodes.AndOr(first, rest) if rest else first
 
-    def _statement(self, node: "tree_sitter.Node") -> Node:
-        children = node.children
-        match node.type:
-            case "command":
-                return self.leaf(node.text)
-            case "subshell":
-                return nodes.Subshell(self.block(children))
-            case "if_statement":
-                return self._if(children)
-            case "while_statement":
-                return nodes.While(
-                    self.block(children[:-1]), self._statement(children[-1]), children[0].type == "until"
-                )
-            case "for_statement":
-                return _loop(self.leaf(children[1].text), self._statement(children[-1]))
-            case "case_statement":
-                return self._case(children)
-        return self._chain(node) if node.type in _CHAINS else self.block(children)
+    def _pipeline(self) -> Node:
+        pipeline = nodes.Pipeline([])
+        while not pipeline.stages or self._take("|"):
+            while self._take("!"):
+                pipeline.negated ^= True
+            pipeline.stages.append(self._command())
+        return pipeline if pipeline.negated or len(pipeline.stages) > 1 else pipeline.stages[0]
 
-    def _chain(self, node: "tree_sitter.Node") -> Node:
-        operators, pipelines = [], [nodes.Pipeline([])]
-        for link in _links(node):
-            if link.type in ("&&", "||"):
-                operators.append(link.type)
-                pipelines.append(nodes.Pipeline([]))
-            elif link.is_named:
-                _extend(pipelines[-1], self._statement(link))
-        first, *rest = (each if each.negated or len(each.stages) > 1 else each.stages[0] for each in pipelines)
-        return nodes.AndOr(first, list(zip(operators, rest, strict=True))) if rest else first
+    def _command(self) -> Node:
+        match token := self._next():
+            case "(":
+                return nodes.Subshell(self.block_before(")"))
+            case "{":
+                return self.block_before("}")
+            case "if":
+                return self._if()
+            case "while" | "until":
+                return nodes.While(self.block_before("do"), self.block_before("done"), token == "until")
+            case "for":
+                header = self._command()
+                self._take(";")
+                self._expect("do")
+                return _loop(header, self.block_before("done"))
+            case "case":
+                return self._case()
+            case nodes.Function() | nodes.Background():
+                return replace(token, body=self._command())
+            case str() | nodes.CaseArm():
+                raise self._incomplete()
+        return token
 
-    def _if(self, children: Sequence["tree_sitter.Node"]) -> Node:
-        clauses = [child for child in children if child.type in ("elif_clause", "else_clause")]
+    def _if(self) -> Node:
         statement = nodes.If([], nodes.Block([]))
-        for clause in ([child for child in children if child not in clauses], *(each.children for each in clauses)):
-            then = next((index for index, child in enumerate(clause) if child.type == "then"), None)
-            if then is None:
-                statement.otherwise = self.block(clause)
-            else:
-                statement.arms.append((self.block(clause[:then]), self.block(clause[then:])))
+        while not statement.arms or self._take("elif"):
+            statement.arms.append((self.block_before("then"), self._block()))
+        if self._take("else"):
+            statement.otherwise = self._block()
+        self._expect("fi")
         return statement
 
-    def _case(self, children: Sequence["tree_sitter.Node"]) -> Node:
-        statement = self.leaf(children[1].text)
+    def _case(self) -> Node:
+        statement = self._next()
         assert isinstance(statement, nodes.Case)
-        for name, *body in (child.children for child in children if child.type == "case_item"):
-            arm = self._leaves[int((name.text or b"")[1:])]
+        self._expect("in")
+        while not self._take("esac"):
+            arm = self._next()
             assert isinstance(arm, nodes.CaseArm)
-            statement.arms.append(replace(arm, body=self.block(body)))
+            self._expect(")")
+            statement.arms.append(replace(arm, body=self.block_before(";;")))
         return statement
 
+    def _next(self) -> str | Leaf:
+        self._at += 1
+        return self._tokens[self._at - 1]
 
-def _extend(pipeline: nodes.Pipeline, stage: Node) -> None:
-    last = pipeline.stages[-1] if pipeline.stages else None
-    if isinstance(stage, nodes.Pipeline) and not stage.stages:
-        pipeline.negated ^= True
-    elif isinstance(last, nodes.Function | nodes.Background) and last.body is None:
-        last.body = stage
-    else:
-        pipeline.stages.append(stage)
+    def _take(self, *wanted: str) -> str:
+        """Pass over the next token if it is one of these, and return it."""
+        token = self._tokens[self._at]
+        return str(self._next()) if token in wanted else ""
 
+    def _expect(self, token: str) -> None:
+        if self._next() != token:
+            raise self._incomplete()
 
-def _links(chain: "tree_sitter.Node") -> Iterator["tree_sitter.Node"]:
-    """Without recursion: a long `a && b && ...` is as deep as it is long."""
-    pending = [chain]
-    while pending:
-        node = pending.pop()
-        if node.type in _CHAINS:
-            pending += reversed(node.children)
-        else:
-            yield node
+    def _incomplete(self) -> Exception:
+        return self._source.error(self._offsets[self._at - 1], "this is not a complete command")
 
 
 def _loop(header: Node, body: Node) -> Node:

@@ -1,8 +1,4 @@
-"""Reduce a script to its outline, such as `if n0 ; then n1 ; fi`, where `n0` and `n1` stand for scanned leaves.
-
-tree-sitter-bash builds the tree from the outline. Given the script itself, it misreads valid words, line
-continuations and here-documents, at times without reporting an error.
-"""
+"""Scan a script into keywords, operators and simple commands, and refuse what bash would."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +14,6 @@ from .nodes import (
     Literal,
     Node,
     Parts,
-    Pipeline,
     Redirect,
     Simple,
     Test,
@@ -63,11 +58,10 @@ class _Open:
     braced: bool = False  # a loop with `{` and `}` for `do` and `done`
 
 
-class Outliner:
+class Tokenizer:
     def __init__(self, source: Source) -> None:
-        self.tokens: list[str] = []
+        self.tokens: list[str | Leaf] = []
         self.offsets: list[int] = []  # in the source, for each token
-        self.leaves: list[Leaf] = []
         self._source = source
         self._scanner = WordScanner(source, self._skip_substitution)
         self._open: list[_Open] = []
@@ -102,7 +96,7 @@ class Outliner:
         return self._scanner.parts("", escapable="$`\\")
 
     def _skip_substitution(self, opened_at: int) -> None:
-        Outliner(self._source).read(opened_at)
+        Tokenizer(self._source).read(opened_at)
 
     def _read_token(self) -> None:
         source = self._source
@@ -127,7 +121,7 @@ class Outliner:
         elif token:
             self._read_keyword(token[0], start)
         elif source.take(_COPROCESS):
-            self._add_prefix(Background(None))
+            self._emit(Background(None), expecting=True)
         elif not source.take(_IGNORED_KEYWORD):
             self._read_command(start)
 
@@ -161,7 +155,7 @@ class Outliner:
         if keyword == "[[":
             self._add(Test(self._read_test(start)))
         elif keyword == "!":
-            self._add_prefix(Pipeline([], negated=True))
+            self._emit("!", expecting=True)
         elif keyword in ("for", "select"):
             self._begin("for", start)
             self._add(self._read_loop_header())
@@ -181,7 +175,7 @@ class Outliner:
         elif source.skip("("):
             self._begin("(", start)
         elif definition := source.take(_FUNCTION):
-            self._add_prefix(Function(definition[1] or definition[2]))
+            self._emit(Function(definition[1] or definition[2]), expecting=True)
         else:
             self._simple = simple = Simple()
             while source.take(_BLANKS):
@@ -272,19 +266,13 @@ class Outliner:
         self._emit(keyword, expecting=True)
 
     def _add(self, leaf: Leaf) -> None:
-        self._emit(f"n{len(self.leaves)}", complete=True)
-        self.leaves.append(leaf)
-
-    def _add_prefix(self, leaf: Pipeline | Function | Background) -> None:
-        """`!`, `coproc` and `name()` pose as a pipeline's stage: tree-sitter lets only some commands follow them."""
-        self._add(leaf)
-        self._emit("|", expecting=True)
+        self._emit(leaf, complete=True)
 
     def _separate(self) -> None:
         if self._complete:
             self._emit(";")
 
-    def _emit(self, token: str, *, complete: bool = False, expecting: bool = False) -> None:
+    def _emit(self, token: str | Leaf, *, complete: bool = False, expecting: bool = False) -> None:
         self.tokens.append(token)
         self.offsets.append(self._source.at - 1)
         self._complete, self._expecting = complete, expecting
