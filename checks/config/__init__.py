@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from rldoctor.core.frameworks import broken_frameworks
 from rldoctor.core.text import count, listing
 from rldoctor.job.model import Process, Role
 from rldoctor.job.settings import assignment
@@ -30,10 +31,16 @@ def run(context: Context) -> Outcome:
         findings += faults
         undecided += waiting
     findings = _distinct(findings)
+    unread = [f"{process.name}: {process.unread}" for process in job.processes if process.unread]
+    if unread:
+        return Outcome.skip(f"could not read the settings of the {unread[0]}", findings)
     if job.recognised:
         return Outcome(_summary(job.processes, findings, len(undecided)), findings + _not_judged(undecided))
     given = options.script or options.command
-    return Outcome.skip(_NOT_RECOGNISED if given else "no job was given; name it with --script or -- COMMAND", findings)
+    broken = "".join(f"; the plug-in {name} did not load ({why})" for name, why in broken_frameworks().items())
+    return Outcome.skip(
+        _NOT_RECOGNISED + broken if given else "no job was given; name it with --script or -- COMMAND", findings
+    )
 
 
 def _rules_for(process: Process) -> list[Rule]:

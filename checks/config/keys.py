@@ -2,8 +2,8 @@
 
 from rldoctor.core.text import listing
 from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import Refusal
-from rldoctor.judging.rules import Faults, Rule, Subject, mention
+from rldoctor.job.settings import Refusal, assignment
+from rldoctor.judging.rules import Faults, Rule, Subject, mention, one_of
 
 _MOST_SINGLY = 3
 
@@ -37,4 +37,10 @@ def _change(refusal: Refusal) -> str:
     return refusal.advice or f"Remove {name}."
 
 
-RULES = (Rule("config-key", "the keys", refused_keys),)
+def model_is_named(subject: Subject) -> Faults:
+    if (model := subject.process.model) and model.value == "" and not model.origin.default:
+        message = f"{model.origin.setting} is empty, so the {subject.process.name} has no model to load."
+        yield subject.fault(message, one_of(assignment(model.origin, "PATH_OR_NAME")), about=model)
+
+
+RULES = (Rule("config-key", "the keys", refused_keys), Rule("config-key", "the model's name", model_is_named))

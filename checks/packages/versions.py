@@ -74,8 +74,10 @@ def _evidence(demand: Demand, version: Version) -> Evidence:
 def missing_findings(processes: Sequence[Process], python: Interpreter) -> list[Finding]:
     """Only a warning: the script may switch environments in a way that we can't follow, or run from a checkout."""
     findings = {}
-    for process in processes:
-        names = [process.framework, process.engine.kind if process.engine else None] if process.framework else []
+    for process in (process for process in processes if process.framework):
+        # A fork's own entry point may bring the framework along under another name.
+        is_copy = process.settings.own_code if process.settings else process.unread
+        names = [None if is_copy else process.framework, process.engine.kind if process.engine else None]
         absent = [
             needed.distribution
             for needed in (frameworks()[name] for name in dict.fromkeys(names) if name and name in frameworks())

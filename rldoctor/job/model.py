@@ -202,6 +202,8 @@ class Process:
     no_pipeline: NoPipeline | None = None
     # The distributions that it loads, besides its framework, its engine, torch and transformers.
     loads: tuple[str, ...] = ()
+    # Why its settings could not be read.
+    unread: str = ""
     # It takes its GPUs from Ray.
     uses_ray: bool = False
     # Its own settings name a Ray cluster that is up already.

@@ -31,6 +31,8 @@ class Release:
     fit: Fit = Fit.EXACT
     doubt: str = ""
     installed: bool = True
+    # The folder of a checkout or a development build, whose source is asked and not its version.
+    source: str | None = None
 
     def since(self, version: str) -> bool:
         return self.version >= Version(version)
@@ -90,6 +92,10 @@ class Settings:
     own_rules: str = ""
     # It is known to leave out the tests that the framework makes at its start.
     skips_validation: bool = False
+    # Why its config could not be read, so that little can be judged.
+    unread: str = ""
+    # The files of an entry point that is not the framework's: that first, then the project's modules that it imports.
+    own_code: tuple[str, ...] = ()
 
     def has(self, key: str) -> bool:
         return key in self.given or key in self.defaults

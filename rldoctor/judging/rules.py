@@ -14,6 +14,7 @@ from ..core.findings import Evidence, Finding, Severity
 from ..job.edits import to_paste
 from ..job.model import Process
 from ..job.reading.base import is_hub_name
+from ..job.reading.source import Behaviour
 from ..job.settings import Fit, Release, Settings, assignment
 from ..job.values import Origin, Value, known
 from ..models import Model, is_edited
@@ -64,6 +65,8 @@ class Rule:
     lasting: bool = False
     # It needs no framework to be recognised.
     any_job: bool = False
+    # What a checkout's source must show for the rule to apply to it.
+    rests_on: Behaviour | None = None
     # It comes from the framework's `rules`, and so depends on the release. The `config` check sets this.
     own: bool = False
 
@@ -75,6 +78,7 @@ class Subject:
         self.processes = context.job.processes
         self._rule = rule
         self._read: list[Value[Any]] = []
+        self._in_source: Evidence | None = None
 
     @property
     def settings(self) -> Settings:
@@ -94,6 +98,12 @@ class Subject:
     def afresh(self) -> "Subject":
         """With nothing read yet, for a rule that judges several things in turn."""
         return Subject(self.context, self.process, self._rule)
+
+    def does(self, behaviour: Behaviour) -> bool:
+        """Whether the framework that will run behaves so. Ask last: a checkout's files are parsed for it."""
+        found = behaviour.find(self.release, self.settings.own_code)
+        self._in_source = found if isinstance(found, Evidence) else self._in_source
+        return bool(found)
 
     def need(self, value: Value[T] | None) -> T:
         if value is None:
@@ -154,33 +164,40 @@ class Subject:
         evidence: Sequence[Evidence] = (),
         others: Sequence[Process] = (),
         certain: bool = True,
+        whatever_runs: bool = False,
     ) -> Finding:
-        """`about` is the setting to show first; `others` are the further processes that it takes."""
+        """Make a finding. `about` is the setting to show first; `others` are the further processes that it takes.
+
+        With `whatever_runs`, no entry point or fork of the framework gets past it.
+        """
+        if self._rule.rests_on and not self.does(self._rule.rests_on):
+            raise Inapplicable
         first = self.settings.raw(about) if isinstance(about, str) else about
         values = [*([first] if first else []), *sorted(self._read, key=lambda value: value.origin.default)]
         shown = [value.evidence() for value in values]
         lines = list(dict.fromkeys([*shown[: bool(first)], *evidence, *shown]))[:_MOST_EVIDENCE]
         origin = self.process.origin
         lines = lines or [Evidence(f"the {self.process.name} starts here", origin.file, origin.line)]
-        doubt = self._doubt(values, others) if certain else ""
+        doubt = self._doubt(values, others, whatever_runs) if certain else ""
         severity = Severity.FAIL if certain and not doubt else Severity.WARN
-        return Finding(self._rule.cause, severity, message, [*lines, *([Evidence(doubt)] if doubt else [])], fix)
+        notes = [self._in_source, Evidence(doubt) if doubt else None]
+        return Finding(self._rule.cause, severity, message, [*lines, *filter(None, notes)], fix)
 
-    def _doubt(self, values: Sequence[Value[Any]], others: Sequence[Process]) -> str:
+    def _doubt(self, values: Sequence[Value[Any]], others: Sequence[Process], whatever_runs: bool) -> str:
         if any(process.conditional for process in (self.process, *others)):
             return "it stands behind a condition that only running could decide"
         settings = self.process.settings
         if settings is None:
             return ""
-        fit = settings.release.fit
-        other_defaults = settings.own_defaults or (settings.release.doubt if fit is Fit.NEWER else "")
+        fit, source = settings.release.fit, settings.release.source
+        other_defaults = settings.own_defaults or (settings.release.doubt if fit is Fit.NEWER and not source else "")
         launchers = (self.process.gpus, self.process.nodes) if not self.process.placement_groups else ()
         if other_defaults and any(value.origin.default and value not in launchers for value in values):
             return other_defaults
-        if not self._rule.own:
+        if whatever_runs or not self._rule.own:
             return ""
         unsure = fit is Fit.NEWER or (fit is Fit.ROUGH and not self._rule.lasting)
-        return settings.own_rules or (settings.release.doubt if unsure else "")
+        return settings.own_rules or (settings.release.doubt if unsure and not self._in_source else "")
 
     def edit(self, key: str, value: object) -> str:
         return assignment(self.settings.origin(key), value)

@@ -102,12 +102,59 @@ def test_typography_from_a_web_page_warns(tmp_path, words, warns):
 
 
 @pytest.mark.parametrize("launcher", ["accelerate launch --config_file", "ray job submit --runtime-env"])
-def test_a_launcher_s_config_that_does_not_parse_warns(tmp_path, launcher):
+@pytest.mark.parametrize(("condition", "severity"), [("", "fail"), ("if probe; then", "warn")])
+def test_a_launcher_s_config_that_does_not_parse_fails_where_it_surely_runs(tmp_path, launcher, condition, severity):
     (tmp_path / "a.yaml").write_text("a:\n\tb: 1\n")
-    script = read(tmp_path, f"{launcher} a.yaml train.py; {launcher} absent.yaml train.py")
+    script = read(tmp_path, f"{condition} {launcher} a.yaml train.py; {condition and 'fi'}")
     launches(script, lambda package: None)
     (finding,) = script.findings
-    assert (finding.severity, "a.yaml:2" in finding.evidence[0].text) == ("warn", True)
+    assert (finding.severity, finding.evidence[0].line, "tab" in finding.evidence[0].text) == (severity, 2, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "missing"),
+    [
+        ("ray job submit --runtime-env env.yaml -- python a.py", ["env.yaml"]),
+        ("echo {} > env.yaml; ray job submit --runtime-env env.yaml -- python a.py", []),
+        ("sbatch --wrap \"srun bash -c 'bash /absent/one.sh a=1'\"", ["/absent/one.sh"]),
+        ("./next.sh", ["./next.sh"]),
+        ("cp /elsewhere/next.sh next.sh; bash next.sh", []),
+        ("docker run image bash /inside/one.sh", []),
+    ],
+)
+def test_a_file_that_the_script_needs_and_nothing_makes_warns(tmp_path, text, missing):
+    script = read(tmp_path, text)
+    launches(script, lambda package: None)
+    assert [(one.cause, one.severity) for one in script.findings] == [("path-missing", "warn")] * len(missing)
+    assert all(name in finding.message for name, finding in zip(missing, script.findings, strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "set -euo pipefail; CARDS=2; run $CARD",
+        "set -o nounset; run ${CARD%.*}",
+        "set -u; run $((CARD * 2))",
+        "set -u; export LIST=$CARD:more",
+        "set -u; run ${CARD:-1} ${CARD+x} ${CARDS[@]} $@",
+        "set -u; CARD=; run $CARD",
+        "set -u; set +u; run $CARD",
+        "run $CARD",
+        "set -u; if false; then run $CARD; fi",
+        "set -u; for CARD in 1; do run $CARD; done",
+    ],
+)
+def test_an_unset_variable_warns_where_bash_stops_at_it(tmp_path, text):
+    stopped = subprocess.run(["bash", "-c", f"run() {{ :; }}; {text}"], capture_output=True, text=True, env={})
+    said = ["CARD: unbound variable" in finding.message for finding in read(tmp_path, text).findings]
+    assert said == [True] * ("CARD: unbound variable" in stopped.stderr)
+
+
+@pytest.mark.parametrize(
+    "text", ["source /absent.sh; run $CARD", "if probe; then run $CARD; fi", "run $SLURM_JOB_ID $1"]
+)
+def test_a_variable_that_may_be_set_or_never_read_does_not_warn(tmp_path, text):
+    assert read(tmp_path, f"set -u; {text}").findings == []
 
 
 def test_a_called_script_that_does_not_parse_only_warns(tmp_path):

@@ -1,11 +1,15 @@
-"""OpenRLHF's `train_ppo_ray`, with the flags of either generation. Keys go by the names that 0.10.2 gave them."""
+"""OpenRLHF's `train_ppo_ray`, and the entry points that forks have copied from it."""
 
+import contextlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
+from rldoctor.core.errors import InputError
 from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flag, Flags, flag_name
+from rldoctor.job.flags import Flag, Flags
 from rldoctor.job.model import Endpoint, Engine, NoPipeline, PathUse, Process, Role, Service, SyncProtocol, WeightSync
 from rldoctor.job.reading.base import (
     Installed,
@@ -18,106 +22,21 @@ from rldoctor.job.reading.base import (
     runs,
     total,
 )
-from rldoctor.job.reading.definitions import Definitions, Group, Source
+from rldoctor.job.reading.definitions import Definitions, Group
 from rldoctor.job.reading.keys import KeyFinder, flag_values, is_abbreviation, stray_word, unseen_flags
-from rldoctor.job.reading.pysource import options, read_python
-from rldoctor.job.settings import Refusal, Settings, Spelling
+from rldoctor.job.reading.source import text_of
+from rldoctor.job.settings import Refusal, Release, Settings, Spelling
 from rldoctor.job.values import Value, known
 
+from .keys import OLD_NAMES, OPENRLHF, RENAMED, ROLES, flags_in
 from .memory import describe
 
-ROLES = ("actor", "ref", "critic", "reward")
 _LAST_WITH_OLD_FLAGS = "0.10.1"
-_MOST_BUNDLES = 1 << 16
-_RENAMED = {
-    **{f"{role}_{size}": f"{role}.{size}" for role in ROLES for size in ("num_nodes", "num_gpus_per_node")},
-    **{
-        f"vllm_{key}": f"vllm.{key}"
-        for key in ("num_engines", "tensor_parallel_size", "gpu_memory_utilization", "sync_backend", "sync_with_ray")
-    },
-    **{key: f"ds.{key}" for key in ("zero_stage", "ring_attn_size", "adam_offload", "packing_samples", "load_in_4bit")},
-    "vllm_enable_sleep": "vllm.enable_sleep",
-    "vllm_generate_batch_size": "rollout.vllm_generate_batch_size",
-    "deepspeed_enable_sleep": "ds.enable_sleep",
-    "ds_tensor_parallel_size": "ds.tensor_parallel_size",
-    "lora_rank": "ds.lora.rank",
-    "colocate_all_models": "train.colocate_all",
-    "colocate_actor_ref": "train.colocate_actor_ref",
-    "colocate_critic_reward": "train.colocate_critic_reward",
-    "train_batch_size": "train.batch_size",
-    "micro_train_batch_size": "train.micro_batch_size",
-    "use_dynamic_batch": "train.dynamic_batch_enable",
-    "train_max_tokens_per_gpu": "train.max_tokens_per_gpu",
-    "rollout_max_tokens_per_gpu": "rollout.max_tokens_per_gpu",
-    "async_train": "train.async_enable",
-    "agent_func_path": "train.agent_func_path",
-    "rollout_batch_size": "rollout.batch_size",
-    "micro_rollout_batch_size": "rollout.micro_batch_size",
-    "n_samples_per_prompt": "rollout.n_samples_per_prompt",
-    "pretrain": "actor.model_name_or_path",
-    "critic_pretrain": "critic.model_name_or_path",
-    "reward_pretrain": "reward.model_name_or_path",
-    "remote_rm_url": "reward.remote_url",
-    "init_kl_coef": "algo.kl.init_coef",
-    "advantage_estimator": "algo.advantage.estimator",
-    "partial_rollout": "train.partial_rollout_enable",
-    "dynamic_filtering": "algo.dynamic_filtering_enable",
-    "prompt_data": "data.prompt_dataset",
-    "eval_dataset": "eval.dataset",
-    "max_len": "data.max_len",
-    "ckpt_path": "ckpt.path",
-    "save_path": "ckpt.output_dir",
-    "actor_learning_rate": "actor.adam.lr",
-    "critic_learning_rate": "critic.adam.lr",
-    "gradient_checkpointing": "actor.gradient_checkpointing_enable",
-    "normalize_reward": "reward.normalize_enable",
-    "load_checkpoint": "ckpt.load_enable",
-    **{f"wandb_{key}": f"logger.wandb.{key}" for key in ("org", "group", "project", "run_name")},
-    **{f"lora_{key}": f"ds.lora.{key}" for key in ("alpha", "dropout")},
-    **{f"kl_{key}": f"algo.kl.{key}" for key in ("target", "horizon", "estimator")},
-    "use_kl_loss": "algo.kl.use_loss",
-    "no_advantage_std_norm": "algo.advantage.no_std_norm",
-    "enable_vllm_is_correction": "algo.advantage.is_correction_enable",
-    "vllm_is_truncated_threshold": "algo.advantage.is_correction_threshold",
-    "vllm_is_correction_type": "algo.advantage.is_correction_type",
-    "dynamic_filtering_reward_range": "algo.dynamic_filtering_range",
-    "temperature": "rollout.temperature",
-    "entropy_loss_coef": "actor.entropy_coef",
-    "adam_betas": "actor.adam.betas",
-    "l2": "actor.adam.weight_decay",
-    "gradient_checkpointing_use_reentrant": "actor.gradient_checkpointing_reentrant",
-    "freezing_actor_steps": "critic.freezing_steps",
-    "ref_reward_offload": "ref.offload",
-    "ring_head_stride": "ds.ring_attn_head_stride",
-    "full_determinism": "train.full_determinism_enable",
-    "save_steps": "ckpt.save_steps",
-    "use_wandb": "logger.wandb.key",
-    "use_tensorboard": "logger.tensorboard_dir",
-}
-_OLD_NAMES = {new: old for old, new in _RENAMED.items()}
-
-
-def _read_flags(folder: Path, group: str) -> Group | None:
-    defined = [
-        (flag_name(flag), option)
-        for option in options(read_python(folder / "cli/train_ppo_ray.py"))
-        for flag in option.flags
-    ]
-    if group == "choices":
-        return {name: option.choices for name, option in defined if option.choices} or None
-    if group == "values":
-        return {name: option.takes for name, option in defined if option.takes != "one"} or None
-    return {name: option.default for name, option in defined} or None
-
-
-OPENRLHF = Source(
-    "openrlhf",
-    "OpenRLHF",
-    Path(__file__).with_name("keys.json"),
-    lambda folder: ("flags", "choices", "values"),
-    _read_flags,
-    "../version.txt",
+_TELLING_FLAGS = (
+    {"--pretrain", "--actor_num_gpus_per_node"},
+    {"--actor.model_name_or_path", "--actor.num_gpus_per_node"},
 )
+_MOST_BUNDLES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -173,8 +92,27 @@ def shares(settings: Settings) -> list[Share]:
     ]
 
 
-def _settings(launch: Launch, openrlhf: Definitions) -> Settings:
-    defaults, takes = openrlhf.group("flags") or {}, openrlhf.group("values") or {}
+@dataclass(frozen=True)
+class _Parser:
+    """The flags of the entry point that runs."""
+
+    group: Callable[[str], Group | None]
+    # Why it may take flags that we don't know; None where we know none of its own.
+    doubt: Callable[[], str | None]
+
+
+def _copied_parser(file: str | None, openrlhf: Definitions) -> _Parser:
+    """Read a copy's own flags. Where they are out of sight, OpenRLHF's stand in, and none is refused."""
+    text = text_of(file) if file else ""
+    with contextlib.suppress(InputError):
+        if file and re.search(r"--actor[._]num_gpus_per_node", text) and flags_in(Path(file), "flags"):
+            lenient = re.search(r"parse_known_args|\(parser[,)]", text)
+            return _Parser(cache(lambda group: flags_in(Path(file), group)), lambda: None if lenient else "")
+    return _Parser(openrlhf.group, lambda: None)
+
+
+def _settings(launch: Launch, openrlhf: Definitions, parser: _Parser) -> Settings:
+    defaults, takes = parser.group("flags") or {}, parser.group("values") or {}
     flags = Flags(
         launch.arguments,
         at=launch.target,
@@ -183,43 +121,38 @@ def _settings(launch: Launch, openrlhf: Definitions) -> Settings:
         lists=[name for name in takes if takes[name] == "many"],
     )
     given = flag_values(flags, defaults)
-    finder = KeyFinder(defaults, [openrlhf.history(["flags"])], _RENAMED)
-    refusals = [
-        refusal
-        for flag in flags
-        if flag.name not in defaults and not is_abbreviation(flag, defaults)
-        if (refusal := finder.refuse(flag.name, flag.origin, given, "--{}".format, openrlhf.key_doubt))
-    ]
-    if all(flag.name in defaults for flag in flags) and not flags.wildcard:
-        refusals += [refusal for flag in flags if (refusal := _misused(flag, takes.get(flag.name), openrlhf))]
-        refusals += [
-            stray_word(word, "belongs to no flag", doubt=openrlhf.key_doubt)
-            for word in flags.positionals
-            if not word.why_unknown
-        ]
+    refusals, doubt = [], parser.doubt()
+    if doubt is not None:
+        finder = KeyFinder(defaults, [openrlhf.history(["flags"])], RENAMED)
+        unknown = [flag for flag in flags if flag.name not in defaults and not is_abbreviation(flag, defaults)]
+        refusals = [finder.refuse(flag.name, flag.origin, given, "--{}".format, doubt) for flag in unknown]
+    if doubt is not None and all(flag.name in defaults for flag in flags) and not flags.wildcard:
+        refusals += [_misused(flag, parser, openrlhf.release, doubt) for flag in flags]
+        strays = (word for word in flags.positionals if not word.why_unknown)
+        refusals += [stray_word(word, "belongs to no flag", doubt=doubt) for word in strays]
     is_old = "pretrain" in defaults
     return Settings(
         openrlhf.release,
         "train_ppo_ray",
         launch.origin,
-        {_RENAMED.get(key, key): value for key, value in given.items() if key in defaults},
-        {_RENAMED.get(key, key): default for key, default in defaults.items()},
-        Spelling(names=_OLD_NAMES if is_old else {}),
-        tuple(refusals),
+        {RENAMED.get(key, key): value for key, value in given.items() if key in defaults},
+        {RENAMED.get(key, key): default for key, default in defaults.items()},
+        Spelling(names=OLD_NAMES if is_old else {}),
+        tuple(filter(None, refusals)),
         unseen_flags(flags),
     )
 
 
-def _misused(flag: Flag, takes: str | None, openrlhf: Definitions) -> Refusal | None:
-    choices = (openrlhf.group("choices") or {}).get(flag.name)
+def _misused(flag: Flag, parser: _Parser, release: Release, doubt: str) -> Refusal | None:
+    takes, choices = ((parser.group(name) or {}).get(flag.name) for name in ("values", "choices"))
     if "-" in flag.spelling[2:]:
-        return Refusal(flag.origin, "is spelt with underscores", f"--{flag.name}", openrlhf.key_doubt)
+        return Refusal(flag.origin, "is spelt with underscores", f"--{flag.name}", doubt)
     if takes == "none" and flag.values:
-        return Refusal(flag.origin, "takes no value", flag.spelling, openrlhf.key_doubt)
+        return Refusal(flag.origin, "takes no value", flag.spelling, doubt)
     if choices and flag.values and not flag.values[0].why_unknown and flag.values[0].text not in map(str, choices):
-        reason = f"can't be {flag.values[0].text!r}; {openrlhf.release} takes {', '.join(map(str, choices))}"
+        reason = f"can't be {flag.values[0].text!r}; {release} takes {', '.join(map(str, choices))}"
         instead = f"{flag.spelling} group_norm" if flag.values[0].text == "grpo" and "group_norm" in choices else ""
-        return Refusal(flag.origin, reason, instead, openrlhf.key_doubt)
+        return Refusal(flag.origin, reason, instead, doubt)
     return None
 
 
@@ -260,11 +193,25 @@ def _listed(settings: Settings, *keys: str) -> list[Value[str]]:
     return [replace(value, value=item if "://" in item else item.partition("@")[0]) for item, value in items]
 
 
-def read(launch: Launch, installed: Installed) -> Process | None:
-    if not runs(launch, "openrlhf.cli.train_ppo_ray"):
+def _read_settings(launch: Launch, installed: Installed) -> Settings | None:
+    spelt = {word.text.partition("=")[0] for word in launch.arguments}
+    is_standard = runs(launch, "openrlhf.cli.train_ppo_ray")
+    if not (is_standard or (launch.kind != "program" and any(flags <= spelt for flags in _TELLING_FLAGS))):
         return None
-    is_old = not any(re.match(r"--\w+\.", word.text) for word in launch.arguments)
-    settings = _settings(launch, installed.definitions(OPENRLHF, launch, _LAST_WITH_OLD_FLAGS if is_old else None))
+    is_old = not any(re.match(r"--\w+\.", flag) for flag in spelt)
+    openrlhf = installed.definitions(OPENRLHF, launch, _LAST_WITH_OLD_FLAGS if is_old else None)
+    if is_standard:
+        return _settings(launch, openrlhf, _Parser(openrlhf.group, lambda: openrlhf.key_doubt))
+    entry = installed.entry_file(launch)
+    settings = _settings(launch, openrlhf, _copied_parser(entry, openrlhf))
+    own_rules = f"{launch.target.text} is a copy of OpenRLHF's entry point, which may have other rules"
+    unread = "" if entry else f"{launch.target.text}, which was not found, may have other defaults"
+    return replace(settings, own_rules=own_rules, own_defaults=unread, own_code=(entry,) if entry else ())
+
+
+def read(launch: Launch, installed: Installed) -> Process | None:
+    if (settings := _read_settings(launch, installed)) is None:
+        return None
     layout = shares(settings)
     with_actor = layout[0].roles if layout and layout[0].gpus.value else ()
     engine = _engine(settings, "vLLM" in with_actor)

@@ -15,6 +15,7 @@ from rldoctor.job.reading.keys import (
     flag_values,
     is_abbreviation,
     stray_word,
+    unparsable,
     unseen_flags,
     yaml_values,
 )
@@ -40,6 +41,7 @@ class Parsed:
     env: dict[str, Value[str]] = field(default_factory=dict)
     paths: list[JobPath] = field(default_factory=list)
     unseen: str = ""
+    unread: str = ""
 
 
 def parse(
@@ -65,7 +67,7 @@ def parse(
             if key not in finder.keys:
                 origin = value.origin if value else Origin(key, launch.target.file, launch.target.line)
                 refusals.append(finder.refuse(key, origin, parsed.given, str, file_doubt))
-    parsed.refusals = list(filter(None, refusals))
+    parsed.refusals += list(filter(None, refusals))
     return parsed
 
 
@@ -81,6 +83,7 @@ def _read_file(launch: Launch, path: Value[str] | None, parsed: Parsed) -> Given
         file = read_config(launch, path)
     except InputError as error:
         parsed.unseen = parsed.unseen or f"the config file may set it ({error})"
+        parsed.unread, parsed.refusals = str(error), unparsable(error)
         return {}
     exported = file.get("env")
     for name, text in exported.items() if isinstance(exported, dict) else ():

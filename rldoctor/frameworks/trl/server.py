@@ -44,7 +44,9 @@ def read_server(launch: Launch, arguments: Sequence[Argument], installed: Instal
     finder = KeyFinder(keys, history)
     strict_file = doubt if trl.release.since("0.19") else None
     parsed = parse(launch, arguments, finder, flag_doubt=doubt, file_doubt=strict_file)
-    refusals = tuple(refusal for refusal in parsed.refusals if not (native and "." in refusal.origin.setting))
+    refusals = tuple(
+        one for one in parsed.refusals if not (native and one.origin.is_flag and "." in one.origin.setting)
+    )
     settings = Settings(
         trl.release, SERVER, launch.origin, parsed.given, defaults, refusals=refusals, unseen=parsed.unseen
     )
@@ -63,6 +65,7 @@ def read_server(launch: Launch, arguments: Sequence[Argument], installed: Instal
         process,
         framework="trl",
         env=env,
+        unread=parsed.unread,
         sync=sync,
         paths=(*process.paths, *parsed.paths),
         engine_keys=_ENGINE_KEYS,

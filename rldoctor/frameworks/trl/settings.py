@@ -1,5 +1,6 @@
 """A TRL trainer's settings, from whichever of flags, a config file and Python code its script takes them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from rldoctor.job.command import Launch
 from rldoctor.job.reading.base import Installed
 from rldoctor.job.reading.keys import Given, KeyFinder
+from rldoctor.job.reading.source import text_of
 from rldoctor.job.settings import Settings, Spelling
 from rldoctor.job.values import Origin, Value
 
@@ -25,10 +27,21 @@ def _under_unsloth(settings: Settings) -> Settings:
     return replace(settings, given=given, refusals=(), own_rules="Unsloth replaces TRL's trainer")
 
 
+def _drops_batch_rule(files: Sequence[str]) -> bool:
+    """Whether the project's own trainer groups completions, and nothing in the project tests that the groups fit."""
+    texts = [text_of(file) for file in files]
+    trainers = [text for text in texts if re.search(r"^class \w+\((\w+\.)?Trainer\)", text, re.M)]
+    tests = r"^[^#\n]*(num_generations not in|% *[\w.]*num_generations)"
+    return any("num_generations" in text for text in trainers) and not any(
+        re.search(tests, text, re.M) for text in texts
+    )
+
+
 class SettingsReader:
     def __init__(self, launch: Launch, program: str, installed: Installed) -> None:
         self._launch = launch
         self._program = program
+        self._installed = installed
         self._trl = installed.definitions(TRL, launch)
         self._transformers = installed.definitions(TRANSFORMERS, launch)
 
@@ -53,7 +66,9 @@ class SettingsReader:
 
     def of_unseen_script(self) -> tuple[Settings, Parsed]:
         use = ParserUse(["ScriptArguments", "ModelConfig"], foreign=[self._launch.target.text])
-        return self._parsed(use)
+        settings, parsed = self._parsed(use)
+        doubt = f"only the flags of {self._launch.target.text} suggest how it reads them"
+        return replace(settings, refusals=tuple(replace(one, doubt=doubt) for one in settings.refusals)), parsed
 
     def of_user_script(self, code: UserCode) -> tuple[Settings, Parsed]:
         use = code.parser_use()
@@ -63,7 +78,9 @@ class SettingsReader:
         if code.uses_unsloth:
             return _under_unsloth(replace(settings, given=given)), parsed
         # From 0.18 the config class makes the checks, whatever trainer it is for.
-        unchecked = code.replaces_trainer and self._trl.release.before("0.18")
+        unchecked = code.replaces_trainer and (code.copies_config or self._trl.release.before("0.18"))
+        if unchecked:
+            settings = replace(settings, skips_validation=_drops_batch_rule(self._installed.own_code(self._launch)))
         own_rules = f"{code.file} trains with a class of its own" if unchecked else code.doubt
         refusals = tuple(replace(refusal, doubt=refusal.doubt or code.doubt) for refusal in settings.refusals)
         return replace(settings, given=given, refusals=refusals, own_rules=own_rules), parsed

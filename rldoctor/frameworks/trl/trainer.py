@@ -117,6 +117,7 @@ def _trainer(launch: Launch, settings: Settings, parsed: Parsed, code: UserCode 
     process = replace(
         process,
         framework="trl",
+        unread=parsed.unread,
         engine_keys=_ENGINE_KEYS,
         no_pipeline=NoPipeline.for_lack_of_an_option("TRL's colocated vLLM"),
         env={**process.env, **parsed.env},

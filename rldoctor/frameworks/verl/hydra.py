@@ -106,8 +106,9 @@ class Composition:
             chosen = re.sub(r"\$\{(\w+)\}", lambda name: self.choices.get(f"{name[1]}@{name[1]}", name[0]), chosen)
             names = parse_value(chosen)
             for name in names if isinstance(names, list) else [names]:
-                if name not in (None, "None"):
-                    self.load(f"{group}/{name}", inner)
+                file = f"{group}/{name}".removesuffix(".yaml")
+                if name not in (None, "None") and not (key.startswith("optional ") and self.find(file) is None):
+                    self.load(file, inner)
 
     def _merge(self, file: ConfigFile, package: str) -> None:
         for name, value in file.values.items():

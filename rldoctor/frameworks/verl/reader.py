@@ -20,9 +20,10 @@ from rldoctor.job.reading.definitions import Definitions
 from rldoctor.job.settings import Fit, Settings
 from rldoctor.job.values import Origin, Value, known
 
+from .config_files import SEPARATE, STANDARD
 from .keys import VERL
 from .memory import describe, unmodelled
-from .settings import SEPARATE, STANDARD, SettingsReader
+from .settings import SettingsReader
 
 ACTOR, ROLLOUT, REF, MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref", "model"))
 _RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env.env_vars."
@@ -126,7 +127,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     if not _is_verl(launch):
         return None
     verl = installed.definitions(VERL, launch)
-    settings = SettingsReader(launch, verl).read()
+    settings = SettingsReader(launch, installed).read()
     gpus, nodes = settings.integer("trainer.n_gpus_per_node"), settings.integer("trainer.nnodes")
     backend = settings.text(f"{ROLLOUT}.checkpoint_engine.backend")
     exported = {
@@ -138,6 +139,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     return replace(
         process,
         framework="verl",
+        unread=settings.unread,
         uses_ray=True,
         joins_ray="ray_kwargs.ray_init.address" in settings.given,
         loads=("flash-attn",),

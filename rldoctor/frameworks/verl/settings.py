@@ -1,7 +1,5 @@
 """A verl command's overrides, laid over the config that its entry point composes."""
 
-import ast
-import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -10,25 +8,22 @@ from functools import cache
 from packaging.version import Version
 
 from rldoctor.core.errors import InputError
+from rldoctor.frameworks.vllm.reader import VLLM
 from rldoctor.job.command import Launch
+from rldoctor.job.files import shown
 from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import read_file, runs, source_file
-from rldoctor.job.reading.definitions import Definitions, History, table
-from rldoctor.job.reading.keys import KeyFinder, stray_word
-from rldoctor.job.reading.pysource import keyword, last_name, literal_or_none, parse_python
+from rldoctor.job.reading.base import Installed, runs
+from rldoctor.job.reading.definitions import History, table
+from rldoctor.job.reading.keys import Given, KeyFinder, stray_word, unparsable
+from rldoctor.job.reading.source import text_of
 from rldoctor.job.settings import Refusal, Settings, Spelling
 from rldoctor.job.values import Origin, Value
-from rldoctor.job.yamlfile import parse_yaml
 
+from .added_keys import refused_by_dataclasses, refused_by_vllm
+from .config_files import SEPARATE, STANDARD, ConfigFiles
 from .hydra import Composition, ConfigFile, group_choices, parse_value
-from .keys import GLOBAL_PACKAGE, TRAINER_CONFIGS, VERL, flattened, is_global
+from .keys import TRAINER_CONFIGS, VERL
 
-STANDARD = ("verl.trainer.main_ppo", "verl.trainer.main_ppo_v0", "verl.trainer.main_ppo_sync")
-# Entry points that give the rollouts GPUs of their own, each with its config.
-SEPARATE = {
-    "verl.experimental.fully_async_policy.fully_async_main": "fully_async_ppo_trainer",
-    "verl.experimental.one_step_off_policy.main_ppo": "one_step_off_ppo_trainer",
-}
 _HYDRA_OPTIONS = {
     **dict.fromkeys(("--config-path", "-cp"), "path"),
     **dict.fromkeys(("--config-name", "-cn"), "name"),
@@ -37,6 +32,7 @@ _HYDRA_OPTIONS = {
 }
 _HYDRA_SWITCHES = ("--multirun", "-m", "--run", "-r", "--resolve", "--help", "-h", "--hydra-help", "--version")
 _OVERRIDE = re.compile(r"(?P<mark>\+{0,2}|~)(?P<key>[\w.$/@:-]+)(?:=(?P<value>.*))?", re.DOTALL)
+_ASSIGNMENT = re.compile(r"^[ \t]*(?:self\.)?(?:config|cfg)\.([\w.]+) *[-+*/]*=(?!=)", re.M)
 _BARE_LIST = re.compile(r"[\w./~-]+(,[\w./~-]+)+")
 _PIPELINE = "actor_rollout_ref.rollout.pipeline_model_parallel_size"
 _RENAMED = {
@@ -94,68 +90,93 @@ def _split(launch: Launch) -> Arguments:
     return found
 
 
-@cache
-def _keys_of(release: Version) -> frozenset[str]:
+def _config_of(release: Version) -> Composition:
+    """Compose the standard config of a release, from our table."""
+
     def find(name: str) -> ConfigFile | None:
         group = table(VERL).group(f"{TRAINER_CONFIGS}/{name}", release)
         return None if group is None else ConfigFile(group)
 
     config = Composition(find)
     config.load("ppo_trainer")
-    return frozenset(config.defaults)
+    return config
+
+
+@cache
+def _keys_of(release: Version) -> frozenset[str]:
+    return frozenset(_config_of(release).defaults)
+
+
+def _assigned_in(files: tuple[str, ...], config: Composition) -> Given:
+    """Find the keys that the project's own code sets, whose values then only running could tell."""
+    found: Given = {}
+    for file in files:
+        text = text_of(file)
+        for match in _ASSIGNMENT.finditer(text):
+            if config.has(key := match[1]):
+                origin = Origin(key, shown(file), text.count("\n", 0, match.start()) + 1)
+                found[key] = Value(None, origin, f"{origin.file} assigns to it")
+    return found
 
 
 class SettingsReader:
-    def __init__(self, launch: Launch, verl: Definitions) -> None:
+    def __init__(self, launch: Launch, installed: Installed) -> None:
         self._launch = launch
-        self._verl = verl
+        self._installed = installed
+        self._verl = installed.definitions(VERL, launch)
         self._arguments = _split(launch)
-        self._own_folders = [TRAINER_CONFIGS]
-        self._user_folders: list[str] = []
-        self._root_name = ""
         self._unseen = ""
 
     def read(self) -> Settings:
-        launch = self._launch
+        launch, is_standard = self._launch, runs(self._launch, *STANDARD)
+        refusals = self._arguments.refusals if is_standard else []
         try:
-            self._root_name = self._root().removesuffix(".yaml")
             config, problem = self._composed(), ""
         except InputError as error:
-            self._own_folders, self._user_folders = [TRAINER_CONFIGS], []
-            config, problem = Composition(self._find), f"its config may set it ({error})"
-            config.load("ppo_trainer")
+            config, problem = _config_of(self._verl.release.version), str(error)
+            refusals += unparsable(error)
         finder = KeyFinder(
             {*config.defaults, *config.given}, [History(self._verl.release, self._releases_with)], _RENAMED
         )
-        is_standard = runs(launch, *STANDARD)
-        refusals = self._arguments.refusals if is_standard else []
+        added = [one.key for one in self._overrides if one.mark.startswith("+") and not config.has(one.key)]
         for override in self._arguments.overrides:
             if isinstance(override, Argument):
                 self._unseen = f"another argument may set it ({override.why_unknown})"
                 config.given = {key: self._unknown(key, override) for key in config.given}
             elif refusal := self._apply(override, config, None if problem else finder):
                 refusals.append(refusal)
+        own_code = () if is_standard else self._installed.own_code(launch, self._verl.folder)
+        config.given |= _assigned_in(own_code, config)
         config.resolve_links(launch.origin)
-        return Settings(
+        settings = Settings(
             self._verl.release,
             "separate" if runs(launch, *SEPARATE) or config.has("rollout.n_gpus_per_node") else "ppo",
             launch.origin,
             config.given,
             config.defaults,
             Spelling(""),
-            tuple(refusals),
-            self._unseen or problem,
+            unseen=self._unseen or (problem and f"its config may set it ({problem})"),
             own_rules="" if is_standard else f"{launch.target.text} has a trainer of its own",
-            skips_validation=not is_standard and self._skips_validation(),
+            skips_validation=self._skips_validation(own_code),
+            unread=problem,
+            own_code=own_code,
         )
+        if not problem:
+            refusals += refused_by_dataclasses(settings, added, self._verl)
+            refusals += refused_by_vllm(settings, self._verl, self._installed.definitions(VLLM, launch))
+        return replace(settings, refusals=tuple(refusals))
 
-    def _skips_validation(self) -> bool:
+    @property
+    def _overrides(self) -> list[Override]:
+        return [override for override in self._arguments.overrides if isinstance(override, Override)]
+
+    def _skips_validation(self, own_code: tuple[str, ...]) -> bool:
         """From 0.6 it is up to the entry point to call it, or to reuse the code of `main_ppo` that does."""
-        try:
-            text = read_file(self._launch, source_file(self._launch))
-        except InputError:
-            return False
-        return self._verl.release.since("0.6") and not re.search("validate_config|main_ppo", text)
+        return (
+            bool(own_code)
+            and self._verl.release.since("0.6")
+            and not re.search("validate_config|main_ppo", text_of(own_code[0]))
+        )
 
     def _releases_with(self, key: str) -> list[Version]:
         return [release for release in self._verl.table.releases if key in _keys_of(release)]
@@ -164,59 +185,10 @@ class SettingsReader:
         return Value(None, Origin(key, word.file, word.line), self._unseen)
 
     def _composed(self) -> Composition:
-        plain = [override for override in self._arguments.overrides if isinstance(override, Override)]
-        config = Composition(self._find, group_choices([(override.key, override.text) for override in plain]))
-        config.load(self._root_name)
+        files = ConfigFiles(self._launch, self._installed, self._verl)
+        config = Composition(files.find, group_choices([(one.key, one.text) for one in self._overrides]))
+        config.load(files.choose_root(self._arguments.options))
         return config
-
-    def _root(self) -> str:
-        """The config's name, with the folders to search set up. Raises InputError."""
-        options = self._arguments.options
-        if unknown := next((word for word in options.values() if word.why_unknown), None):
-            raise InputError(unknown.why_unknown)
-        separate = next((module for module in SEPARATE if runs(self._launch, module)), None)
-        home = posixpath.dirname(source_file(self._launch))
-        if runs(self._launch, *STANDARD) or separate:
-            package = posixpath.join(*separate.split(".")[1:-1]) if separate else "trainer"
-            path, name = "config", SEPARATE[separate] if separate else "ppo_trainer"
-            path = options["path"].text if "path" in options else path
-            inside = posixpath.normpath(posixpath.join(package, path))
-            if inside.startswith(("/", "..")):
-                self._user_folders.append(posixpath.join(home, path))
-            else:
-                self._own_folders.insert(0, inside)
-        else:
-            path, name = self._declared_config()
-            self._user_folders.append(posixpath.join(home, options["path"].text if "path" in options else path))
-        if "dir" in options:
-            self._user_folders.append(options["dir"].text)
-        return options["name"].text if "name" in options else name
-
-    def _declared_config(self) -> tuple[str, str]:
-        """From `@hydra.main(...)` in a user's own entry point. Raises InputError."""
-        file = source_file(self._launch)
-        for node in ast.walk(parse_python(read_file(self._launch, file), file)):
-            if isinstance(node, ast.Call) and last_name(node.func) == "main":
-                path, name = (literal_or_none(keyword(node, key)) for key in ("config_path", "config_name"))
-                if isinstance(path, str) and isinstance(name, str):
-                    return path, name
-        raise InputError(f"{file} names no config")
-
-    def _find(self, name: str) -> ConfigFile | None:
-        for folder in self._user_folders:
-            path = posixpath.normpath(posixpath.join(folder, f"{name}.yaml"))
-            try:
-                text = read_file(self._launch, path)
-            except InputError:
-                continue
-            file = parse_yaml(text, path)
-            keys = dict(flattened(file.data))
-            values = {".".join(parts): value for parts, value in keys.items()} | {GLOBAL_PACKAGE: is_global(text)}
-            return ConfigFile(values, {".".join(parts): file.origin(*parts) for parts in keys})
-        if self._user_folders and name == self._root_name:
-            return None  # a config of the user's may be named like one of verl's
-        groups = (self._verl.group(f"{folder}/{name}") for folder in self._own_folders)
-        return next((ConfigFile(group) for group in groups if group is not None), None)
 
     def _apply(self, override: Override, config: Composition, finder: KeyFinder | None) -> Refusal | None:
         """Without a finder, the config's keys are not known."""

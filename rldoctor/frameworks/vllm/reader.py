@@ -26,7 +26,15 @@ from rldoctor.job.reading.base import (
     subcommand,
 )
 from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, is_abbreviation, unseen_flags, yaml_values
+from rldoctor.job.reading.keys import (
+    Given,
+    KeyFinder,
+    flag_values,
+    is_abbreviation,
+    unparsable,
+    unseen_flags,
+    yaml_values,
+)
 from rldoctor.job.reading.pysource import fields, parse_python
 from rldoctor.job.settings import Release, Settings, Spelling
 from rldoctor.job.values import Value, known
@@ -165,12 +173,12 @@ def _ports(launch: Launch, settings: Settings, vllm: Release | None) -> list[Por
     return ports
 
 
-def _config_values(launch: Launch, path: Value[str] | None) -> tuple[Given, str]:
-    """The values of a `--config` file, and why there may be others."""
+def _config_values(launch: Launch, path: Value[str] | None) -> tuple[Given, InputError | None]:
+    """Read the values of a `--config` file, or say why it can't be read."""
     try:
-        return (yaml_values(read_config(launch, path), flag_name) if path else {}), ""
+        return (yaml_values(read_config(launch, path), flag_name) if path else {}), None
     except InputError as error:
-        return {}, f"the config file may set it ({error})"
+        return {}, error
 
 
 def _backend(settings: Settings) -> Value[str] | None:
@@ -195,7 +203,8 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     named_first = bool(command and arguments and not arguments[0].text.startswith("-"))
     flags = Flags(arguments[named_first:], at=launch.target, names=keys)
     config = flags.text("config") if flags.has("config") else None
-    given, unseen = _config_values(launch, config)
+    given, unread = _config_values(launch, config)
+    unseen = f"the config file may set it ({unread})" if unread else ""
     given |= flag_values(flags, keys)
     if named_first:
         given["model"] = word_value(arguments[0], "the model")
@@ -209,12 +218,16 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     ]
     unseen = unseen or unseen_flags(flags)
     defaults = {**dict.fromkeys(("weight_transfer_config", "gpu_memory_utilization")), **_DEFAULTS}
+    refusals += unparsable(unread) if unread else []
     settings = Settings(vllm.release, SERVE, launch.origin, given, defaults, _SPELLING, tuple(refusals), unseen)
     process = server_process(launch, "vLLM server", settings, vllm.release)
     paths = (*process.paths, JobPath(config, PathUse.SCRIPT)) if config else process.paths
     backend = _backend(settings)
     return replace(
-        process, paths=paths, sync=WeightSync(SyncProtocol.VLLM_NATIVE, backend=backend) if backend else None
+        process,
+        unread=str(unread or ""),
+        paths=paths,
+        sync=WeightSync(SyncProtocol.VLLM_NATIVE, backend=backend) if backend else None,
     )
 
 

@@ -5,22 +5,27 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from packaging.version import Version
 
 from ...core.errors import InputError
+from ...core.frameworks import Framework
 from ...host.interpreter import Interpreter
 from ..command import Launch
 from ..model import JobPath, PathUse, Process, Role
 from ..program import Argument, Program
-from ..values import Origin, Value, known
+from ..values import Origin, Value
 from ..yamlfile import YamlFile, parse_yaml
 from .definitions import Definitions, Source
+from .project import first_folders, module_file, own_code
+from .source import text_of
 
 T = TypeVar("T")
 U = TypeVar("U")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_LIBRARIES = re.compile(r"-packages|/lib/python")
 _DATA_SUFFIXES = (".parquet", ".json", ".jsonl", ".csv", ".py")
 
 
@@ -35,22 +40,31 @@ class Installed:
         python = self._python()
         return python.version(package) if python else None
 
+    def folders(self, launch: Launch) -> tuple[str, ...]:
+        """List all the folders that the program imports from."""
+        python = self._python()
+        return (*first_folders(launch), *(python.search_path if python else ()))
+
+    def entry_file(self, launch: Launch) -> str | None:
+        """Find the file that holds the program; None where it is not on this machine."""
+        if launch.kind == "module":
+            return module_file(launch.target.text, self.folders(launch))
+        file = None if launch.target.why_unknown else launch.command.resolve(launch.target.text)
+        return file if file and launch.kind == "script" and os.path.isfile(file) else None
+
+    def own_code(self, launch: Launch, framework: Path | None = None) -> tuple[str, ...]:
+        """List the entry point and the project's modules that it imports, but for those in the framework's folder."""
+        project = [folder for folder in self.folders(launch) if not _LIBRARIES.search(folder)]
+        # A project is often installed as editable, and then found from its root too.
+        project += filter(None, [launch.command.cwd])
+        return own_code(self.entry_file(launch), project, str(framework) if framework else None)
+
     def definitions(self, source: Source, launch: Launch, assume: str | None = None) -> Definitions:
-        folders = _first_folders(launch)
+        folders = first_folders(launch)
         key = (source.package, assume, folders)
         if key not in self._definitions:
             self._definitions[key] = Definitions(source, self._python(), assume, folders)
         return self._definitions[key]
-
-
-def _first_folders(launch: Launch) -> tuple[str, ...]:
-    """Where Python looks before its installed packages."""
-    if launch.container:
-        return ()
-    own = {"module": ["."], "script": [os.path.dirname(launch.target.text) or "."]}.get(launch.kind, [])
-    listed = known(launch.runtime_env.get("PYTHONPATH") or launch.command.env.get("PYTHONPATH")) or ""
-    folders = map(launch.command.resolve, [*own, *filter(None, listed.split(":"))])
-    return tuple(folder for folder in folders if folder and "\0" not in folder)
 
 
 def launched(launch: Launch, name: str, role: Role) -> Process:
@@ -86,6 +100,19 @@ def launched(launch: Launch, name: str, role: Role) -> Process:
         ),
         launch=launch,
     )
+
+
+def named_only(launch: Launch, framework: Framework) -> Process:
+    """Describe the trainer of a framework whose settings no reader knows."""
+    process = launched(launch, f"{framework.title} trainer", Role.TRAINER)
+    return replace(process, framework=framework.id, unread=f"rldoctor does not read {framework.title}'s settings")
+
+
+def entry_imports(launch: Launch, installed: Installed, pattern: str) -> bool:
+    """Whether the program is a module that matches the pattern, or its file imports one."""
+    entry = installed.entry_file(launch) if launch.kind != "program" else None
+    imported = re.search(rf"^\s*(?:from|import) +(?:{pattern})\b", text_of(entry), re.M) if entry else None
+    return bool(imported or re.search(rf"(?:^|\.)(?:{pattern})\b", module_of(launch)))
 
 
 def module_of(launch: Launch) -> str:

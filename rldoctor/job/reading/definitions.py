@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ...core.findings import Evidence
 from ...core.textfile import read_text_file
 from ...host.interpreter import Interpreter
 from ..settings import Fit, Release
+from ..yamlfile import YamlSyntaxError
 
 Group = Mapping[str, Any]
 
@@ -96,21 +97,30 @@ class Definitions:
         self._source = source
         self._assume = assume
         self._version = python.version(source.package) if python else None
-        self._folder = python.folder(source.package) if python else None
+        self.folder = python.folder(source.package) if python else None
         checkout = _checkout(source, first_folders)
-        self._is_checkout = bool(checkout and not (self._folder and self._folder.resolve() == checkout.resolve()))
+        self._is_checkout = bool(checkout and not (self.folder and self.folder.resolve() == checkout.resolve()))
         if checkout and self._is_checkout:
-            self._folder, self._version = checkout, _version_in(checkout / source.version_file)
+            self.folder, self._version = checkout, _version_in(checkout / source.version_file)
+        elif self.folder and python and (package := python.package(source.package)):
+            # An editable install keeps its metadata apart from its code, or as an egg's.
+            metadata = package.metadata_path
+            self._is_checkout = metadata.name == "PKG-INFO" or metadata.parent.parent != self.folder.parent
         self._groups: dict[str, Group | None] = {}
         self._from_table = False
 
     @cached_property
     def release(self) -> Release:
+        release = self._nearest_release()
+        is_asked = self.folder and (self._is_checkout or release.fit is not Fit.EXACT)
+        return replace(release, source=str(self.folder)) if is_asked else release
+
+    def _nearest_release(self) -> Release:
         title, version = self._source.title, self._version
         oldest, newest = self.table.releases[0], self.table.releases[-1]
         if version is None:
             assumed = Version(self._assume) if self._assume else newest
-            lack = f"{self._folder} states no version" if self._is_checkout else f"the job's Python shows no {title}"
+            lack = f"{self.folder} states no version" if self._is_checkout else f"the job's Python shows no {title}"
             return Release(title, assumed, Fit.ROUGH, f"{lack}, so this follows {title} {assumed}", installed=False)
         base = version if version in self.table.releases else Version(version.base_version)
         if Version(version.base_version) > Version(newest.base_version):
@@ -118,7 +128,7 @@ class Definitions:
         if base < Version(oldest.base_version):
             return Release(title, base, Fit.NEWER, f"{title} {version} is older than {oldest}, the first that we know")
         if self._is_checkout:
-            return Release(title, base, Fit.ROUGH, f"the job runs the {title} in {self._folder}, which may be a fork")
+            return Release(title, base, Fit.ROUGH, f"the job runs the {title} in {self.folder}, which may be a fork")
         if version.is_prerelease:
             return Release(title, base, Fit.ROUGH, f"{title} {version} is a development build")
         return Release(title, base)
@@ -134,13 +144,13 @@ class Definitions:
 
     def lines_with(self, file: str, text: str) -> list[Evidence] | None:
         """Find the lines of one of its files that hold the text. None where the file can't be read."""
-        if self._folder is None:
+        if self.folder is None:
             return None
         try:
-            lines = enumerate(read_text_file(self._folder / file).text.split("\n"), 1)
+            lines = enumerate(read_text_file(self.folder / file).text.split("\n"), 1)
         except InputError:
             return None
-        return [Evidence(line.strip(), str(self._folder / file), number) for number, line in lines if text in line]
+        return [Evidence(line.strip(), str(self.folder / file), number) for number, line in lines if text in line]
 
     def history(self, groups: Sequence[str]) -> History:
         return History(self.release, lambda key: self.table.having(groups, key))
@@ -152,6 +162,8 @@ class Definitions:
 
     def _installed(self, name: str) -> Group | None:
         try:
-            return self._source.read(self._folder, name) if self._folder else None
-        except InputError:
+            return self._source.read(self.folder, name) if self.folder else None
+        except InputError as error:
+            if self._is_checkout and isinstance(error, YamlSyntaxError):
+                raise
             return None

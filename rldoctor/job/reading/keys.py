@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...core.errors import InputError
+from ..files import shown
 from ..flags import Flag, Flags
 from ..program import Argument
 from ..settings import Refusal
 from ..values import Origin, Value
-from ..yamlfile import YamlFile
+from ..yamlfile import YamlFile, YamlSyntaxError
 from .definitions import History
 
 Given = dict[str, Value[Any] | None]
@@ -49,6 +51,15 @@ def stray_word(word: Argument, reason: str, instead: str = "", doubt: str = "") 
     origin = Origin("The space after a backslash", word.file, word.line)
     advice = "Make the backslash the last character of its line."
     return Refusal(origin, "becomes an argument and ends the command there", doubt=doubt, advice=advice)
+
+
+def unparsable(error: InputError, doubt: str = "") -> list[Refusal]:
+    """Turn an error in reading a config file into a refusal, where the program's own parser would stop at it too."""
+    if not isinstance(error, YamlSyntaxError):
+        return []
+    origin = Origin(shown(error.file or "the config"), error.file and shown(error.file), error.line)
+    reason = f"is not valid YAML on line {error.line}: {error.problem}"
+    return [Refusal(origin, reason, doubt=doubt, advice="Mend the syntax on that line; YAML is indented with spaces.")]
 
 
 @dataclass

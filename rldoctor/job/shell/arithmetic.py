@@ -69,6 +69,7 @@ class Calculator:
 
     def __init__(self, state: State, budget: Budget) -> None:
         self.why = ""
+        self.unset: list[str] = []
         self._state = state
         self._budget = budget
         self._tokens: list[str] = []
@@ -183,6 +184,7 @@ class Calculator:
         """Bash takes an unset variable as 0. That is meant of a counter; otherwise the user has yet to supply it."""
         variable = self._state.look_up(name)
         text = variable.item(index) if variable else None
+        self.unset += [name] if variable is None else []
         if text is None and counter:
             return 0
         if why := f"${name} is not set" if text is None else why_unknown(text):

@@ -82,6 +82,8 @@ class Expander(ABC):
     def calculate(self, expression: Text) -> Text:
         calculator = Calculator(self.state, self.budget)
         result = calculator.evaluate(with_holes(expression))
+        for name in calculator.unset:
+            self.reads_unset(name)
         why = why_unknown(expression) or calculator.why
         return unknown_text(why, Extent.WORD) if result is None else literal(str(result))
 

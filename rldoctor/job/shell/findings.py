@@ -68,7 +68,7 @@ def missing_file(what: str, word: Argument) -> Finding:
     return Finding(
         "path-missing",
         Severity.WARN,
-        f"{what} {word.text} does not exist here, so it is not checked; the job fails unless it exists where that runs.",
+        f"{what} {word.text} does not exist here; the job fails unless it exists where that runs.",
         [Evidence("it is named here", word.file, word.line)],
         "Correct the path, or run rldoctor from the folder that the job starts in.",
     )

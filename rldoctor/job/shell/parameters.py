@@ -32,8 +32,6 @@ def expand_parameter(shell: "Expander", parameter: Parameter, quoted: bool) -> l
     if parameter.name == "#":
         parameter, spread = Parameter(ARGUMENTS, "#"), "@"
     items = _items(shell, parameter, spread)
-    if not (items or spread or parameter.operator[-1:] in _GIVE_A_DEFAULT or parameter.subscript):
-        shell.reads_unset(parameter.name)
     if parameter.prefix == "#":
         return [Stretch(_length(shell, parameter, spread, items), quoting)]
     if parameter.operator[-1:] in _GIVE_A_DEFAULT:
@@ -84,6 +82,8 @@ def _items(shell: "Expander", parameter: Parameter, spread: str) -> list[Text]:
     if name.isdigit() and name != "0":
         name, key = ARGUMENTS, int(name[:9])
     variable = _variable(shell, name)
+    if not (variable.items or spread or parameter.operator[-1:] in _GIVE_A_DEFAULT):
+        shell.reads_unset(name)
     if spread and parameter.prefix == "!":
         doubt = variable.doubt
         return (

@@ -1,6 +1,9 @@
 """What OpenRLHF demands of its roles, engines and batches."""
 
+from functools import partial
+
 from rldoctor.job.edits import to_paste
+from rldoctor.job.reading.source import Behaviour
 from rldoctor.job.values import Value
 from rldoctor.judging.rules import Faults, Rule, Subject, Undecided, mention, one_of
 
@@ -10,6 +13,20 @@ ENGINES, TP = "vllm.num_engines", "vllm.tensor_parallel_size"
 SAMPLES, ESTIMATOR = "rollout.n_samples_per_prompt", "algo.advantage.estimator"
 # The release from which each estimator that compares a prompt's samples refuses a single one.
 _GROUPED = {"rloo": "0.5.3", "reinforce_baseline": "0.6", "group_norm": "0.6", "dr_grpo": "0.11"}
+# Its tests are all in the entry point, which forks copy.
+_tests = partial(Behaviour, ("cli/train_ppo_ray.py",), replaced_by="add_argument")
+_NEEDS_REWARD_CODE = _tests(
+    r"^args\.(remote_rm_url|reward\.remote_url)($| or )", "0.7", under="__name__|eval|dynamic_filtering"
+)
+_NEEDS_ASYNC = _tests(r"^args\.(async_train|train\.async_enable)$", "0.10")
+_NEEDS_ENGINES = _tests(r"^args\.vllm.num_engines > 0")
+_REFUSES_SLEEP = _tests(r"^not args\.vllm.enable_sleep")
+_PAIRS_MATCH = _tests(r"^args\.actor.num_nodes == args\.ref.num_nodes")
+_ENGINES_FILL_ACTOR = _tests(r"== args\.vllm.num_engines \* ", "0.6.1", under=r"^(?!.*gpu_memory)")
+_CRITIC_DIVIDES_ACTOR = _tests(r"^actor_world_size % critic_world_size == 0", before="0.7.1")
+_ENGINES_DIVIDE_ACTOR = _tests(r"^actor_world_size % args.vllm_num_engines == 0", "0.6", "0.7.1")
+_ROLLOUT_DIVIDES = _tests(r"^args.rollout_batch_size % actor_world_size == 0", before="0.7.1")
+_ROLLOUT_COVERS_RANKS = _tests(r"n_samples_per_prompt \* \S+ // \S+ >= args.actor", "0.7.2")
 
 
 def _roles(job: Subject) -> list[str]:
@@ -38,7 +55,9 @@ def models_are_named(job: Subject) -> Faults:
     if "reward" in _roles(job):
         needed["reward.model_name_or_path"] = f"a reward model, or {job.settings.spell('reward.remote_url')}"
     for key, what in needed.items():
-        if not job.is_set(key) and not job.settings.refusals:
+        # Forks bring rewards by flags of their own.
+        is_fork = key.startswith("reward") and (job.release.source or job.settings.own_rules)
+        if not (job.is_set(key) or job.settings.refusals or is_fork):
             flag = job.settings.spell(key)
             evidence = [mention(job.process.origin, f"{flag} is not given")]
             yield job.fault(f"OpenRLHF needs {what}.", one_of(f"{flag} PATH_OR_NAME"), evidence=evidence)
@@ -47,7 +66,7 @@ def models_are_named(job: Subject) -> Faults:
 def rewards_come_from_code(job: Subject) -> Faults:
     """Evaluation and filtering can't use a reward model that the job holds itself."""
     key = "eval.dataset" if job.text("eval.dataset") else "algo.dynamic_filtering_enable"
-    if job.release.since("0.7") and (job.text(key) or "False") != "False" and "reward" in _roles(job):
+    if (job.text(key) or "False") != "False" and "reward" in _roles(job):
         flag, remote = job.settings.spell(key), job.settings.spell("reward.remote_url")
         fix = f"Remove {flag}, or give a reward function or server:" + to_paste(f"{remote} FILE_OR_URL")
         yield job.fault(f"OpenRLHF refuses {flag} without {remote}.", fix, about=key)
@@ -55,7 +74,7 @@ def rewards_come_from_code(job: Subject) -> Faults:
 
 def needs_async(job: Subject) -> Faults:
     partial, larger = "train.partial_rollout_enable", "rollout.vllm_generate_batch_size"
-    if job.release.before("0.10") or job.on("train.async_enable"):
+    if job.on("train.async_enable"):
         return
     for key, used in ((partial, job.on(partial)), (larger, job.size(larger, 0) > job.size("rollout.batch_size"))):
         if used:
@@ -98,7 +117,9 @@ def colocated_engines(job: Subject) -> Faults:
             f"With all models colocated, the engines must fill the actor's {actor} GPUs exactly; "
             f"{engines} engines x TP {tp} take {engines * tp}."
         )
-        yield job.fault(message, fix, about=ENGINES, certain=job.release.since("0.6.1"))
+        refused = job.does(_ENGINES_FILL_ACTOR)
+        if refused or not (job.release.source or job.settings.own_code):
+            yield job.fault(message, fix, about=ENGINES, certain=refused)
 
 
 def roles_fit_the_actors_gpus(job: Subject) -> Faults:
@@ -114,14 +135,15 @@ def roles_fit_the_actors_gpus(job: Subject) -> Faults:
 
 def early_ratios(job: Subject) -> Faults:
     """Up to 0.7.0 each actor rank called a critic rank and engines of its own."""
-    if job.release.since("0.7.1"):
+    if not job.does(_CRITIC_DIVIDES_ACTOR):
         return
     actor = _gpus(job, "actor")
     if "critic" in _roles(job) and actor % (critic := _gpus(job, "critic")):
         edits = job.nearest("critic.num_gpus_per_node", lambda size: actor % (size * _shape(job, "critic")[0]) == 0)
         message = f"{job.release} needs the critic's {critic} GPUs to divide the actor's {actor}."
         yield job.fault(message, one_of(*edits, otherwise="Give the critic fewer nodes."))
-    if job.release.since("0.6") and job.process.engine and actor % (engines := job.size(ENGINES)) and engines % actor:
+    engines = job.size(ENGINES) if job.process.engine else 1
+    if actor % engines and engines % actor and job.does(_ENGINES_DIVIDE_ACTOR):
         edits = job.nearest(ENGINES, lambda number: actor % number == 0 or number % actor == 0)
         message = f"{job.release} needs one of the {engines} engines and the actor's {actor} GPUs to divide the other."
         yield job.fault(message, one_of(*edits), about=ENGINES)
@@ -156,10 +178,10 @@ def samples_per_prompt(job: Subject) -> Faults:
 def rollout_batch(job: Subject) -> Faults:
     key, micro_key = "rollout.batch_size", "rollout.micro_batch_size"
     batch, gpus = job.size(key), _gpus(job, "actor")
-    if job.release.before("0.7.1") and batch % gpus:
+    if batch % gpus and job.does(_ROLLOUT_DIVIDES):
         message = f"The rollout batch of {batch} is not a multiple of the actor's {gpus} GPUs, which OpenRLHF refuses."
         yield job.fault(message, one_of(*job.nearest(key, lambda number: number % gpus == 0)), about=key)
-    if job.release.since("0.7.2"):
+    if job.does(_ROLLOUT_COVERS_RANKS):
         samples, micro, ranks = job.size(SAMPLES), job.size(micro_key), gpus // _copy_size(job)
         if batch * samples // micro < ranks:
             message = (
@@ -191,11 +213,11 @@ def train_batch(job: Subject) -> Faults:
 
 RULES = (
     Rule("config-key", "the models", models_are_named, lasting=True),
-    Rule("config-key", "the rewards", rewards_come_from_code, lasting=True),
-    Rule("config-key", "async training", needs_async),
-    Rule("config-key", "the engines", engines_are_given, lasting=True),
-    Rule("config-key", "the sleep mode", sleep_with_async, lasting=True),
-    Rule("parallel-layout", "the layout of the roles", colocated_pairs, lasting=True),
+    Rule("config-key", "the rewards", rewards_come_from_code, lasting=True, rests_on=_NEEDS_REWARD_CODE),
+    Rule("config-key", "async training", needs_async, rests_on=_NEEDS_ASYNC),
+    Rule("config-key", "the engines", engines_are_given, lasting=True, rests_on=_NEEDS_ENGINES),
+    Rule("config-key", "the sleep mode", sleep_with_async, lasting=True, rests_on=_REFUSES_SLEEP),
+    Rule("parallel-layout", "the layout of the roles", colocated_pairs, lasting=True, rests_on=_PAIRS_MATCH),
     Rule("parallel-layout", "the layout of the roles", colocated_engines, lasting=True),
     Rule("parallel-layout", "the layout of the roles", roles_fit_the_actors_gpus),
     Rule("parallel-layout", "the layout of the roles", early_ratios),

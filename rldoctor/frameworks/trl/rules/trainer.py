@@ -2,6 +2,7 @@
 
 from rldoctor.job.edits import to_paste
 from rldoctor.job.model import PortUse, Role
+from rldoctor.job.reading.source import Behaviour
 from rldoctor.job.values import known
 from rldoctor.job.wiring import may_overlap
 from rldoctor.judging.devices import visible_count
@@ -13,6 +14,10 @@ from ..trainer import rollout_mode
 
 PER_DEVICE, ACCUMULATION = "per_device_train_batch_size", "gradient_accumulation_steps"
 GENERATIONS, STEPS, GENERATION_BATCH = "num_generations", "steps_per_generation", "generation_batch_size"
+# The trainer made this test up to 0.17, and its config has since.
+_GROUPS_FIT = Behaviour(
+    ("trainer/grpo_*.py", "trainer/rloo_*.py"), r"num_generations not in possible_values|% \S*num_generations != 0"
+)
 _SERVER_KEYS = ("vllm_server_base_url", "vllm_server_host", "vllm_server_port", "vllm_group_port")
 
 
@@ -23,7 +28,7 @@ def _ranks(trainer: Subject) -> int:
 def _generations(trainer: Subject) -> int:
     """For the trainers that group completions by prompt, in the releases that check it."""
     first = {"grpo": "0.15", "rloo": "0.22"}.get(trainer.settings.program)
-    if first is None or trainer.release.before(first):
+    if first is None or trainer.release.before(first) or trainer.settings.skips_validation:
         raise Inapplicable
     return trainer.need(trainer.settings.integer(GENERATIONS))
 
@@ -164,8 +169,8 @@ def master_port_is_a_number(trainer: Subject) -> Faults:
 
 RULES = (
     Rule("batch-config", "the batch sizes", enough_generations, lasting=True),
-    Rule("batch-config", "the batch sizes", generation_batch, lasting=True),
-    Rule("batch-config", "the evaluation batch", evaluation_batch),
+    Rule("batch-config", "the batch sizes", generation_batch, lasting=True, rests_on=_GROUPS_FIT),
+    Rule("batch-config", "the evaluation batch", evaluation_batch, rests_on=_GROUPS_FIT),
     Rule("parallel-layout", "the parallel layout", colocated_layout, lasting=True),
     Rule("config-key", "the rollout mode", rollout_mode_is_meant, lasting=True),
     Rule("gpu-not-visible", "the number of GPUs", spare_gpu),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from rldoctor.job.values import known
 from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
 
+from .. import behaviours
 from ..reader import ACTOR, REF, ROLLOUT
 from .layout import SEQUENCE_PARALLEL, megatron_group, total_length, trained_roles, trainer_gpus, uses_fsdp
 
@@ -17,7 +18,10 @@ def _is_dynamic(verl: Subject, role: str) -> bool:
 
 def _has_engine_workers(verl: Subject) -> bool:
     """They replaced the FSDP and Megatron workers in 0.8, and could be chosen before."""
-    return verl.release.since("0.8") or verl.text("trainer.use_legacy_worker_impl") == "disable"
+    choice = "trainer.use_legacy_worker_impl"
+    # A checkout calls itself 0.8 long before that release, and then still has the choice.
+    has_no_others = verl.release.since("0.8") and not (verl.release.source and verl.settings.has(choice))
+    return has_no_others or verl.text(choice) == "disable"
 
 
 def _never_updates(verl: Subject) -> bool:
@@ -40,18 +44,22 @@ def _data_parallel(verl: Subject, role: str) -> int:
 
 def for_each_role(judge: Callable[[Subject, str], Faults]) -> Callable[[Subject], Faults]:
     def rule(verl: Subject) -> Faults:
-        # Many forks still build on 0.1 and 0.2, whose batch sizes follow other rules.
-        applies = verl.settings.program == "ppo" and verl.release.since("0.3")
+        # The batch sizes of 0.1 and 0.2 follow other rules, unless their source shows these.
+        applies = verl.settings.program == "ppo" and (verl.release.since("0.3") or verl.release.source)
         for role in trained_roles(verl) if applies else ():
             yield from judge(verl.afresh(), role)
 
     return rule
 
 
+def _skips_dynamic_batches(verl: Subject) -> bool:
+    return _is_dynamic(verl, ACTOR) and not verl.does(behaviours.STEP_DIVIDES_EVEN_IF_DYNAMIC)
+
+
 def batch_over_gpus(verl: Subject) -> Faults:
     if verl.settings.program != "ppo" or verl.settings.skips_validation:
         return
-    if verl.release.since("0.6") and _is_dynamic(verl, ACTOR):
+    if not verl.release.source and _skips_dynamic_batches(verl):
         return
     batch, samples = verl.size(TRAIN_BATCH), verl.size(SAMPLES)
     if verl.text(f"{ACTOR}.strategy") == "megatron" and verl.release.since("0.4"):
@@ -60,7 +68,7 @@ def batch_over_gpus(verl: Subject) -> Faults:
     else:
         unit = trainer_gpus(verl)
         what = f"the {unit} GPUs"
-    if batch * samples % unit:
+    if batch * samples % unit and verl.does(behaviours.STEP_IS_PROMPTS_TIMES_N) and not _skips_dynamic_batches(verl):
         mini = known(verl.settings.integer(f"{ACTOR}.ppo_mini_batch_size")) or 1
         edits = verl.nearest(TRAIN_BATCH, lambda number: number * samples % unit == number % mini == 0)
         edits = edits or verl.nearest(TRAIN_BATCH, lambda number: number * samples % unit == 0)
@@ -73,12 +81,12 @@ def micro_batches_are_given(verl: Subject) -> Faults:
         return
     keys = [f"{role}.ppo_micro_batch_size" for role in trained_roles(verl) if not _is_dynamic(verl, role)]
     if not _is_dynamic(verl, ACTOR):
-        has_reference = verl.release.before("0.4") or verl.on("algorithm.use_kl_in_reward")
-        roles = (ROLLOUT, REF) if has_reference or verl.on(f"{ACTOR}.use_kl_loss") else (ROLLOUT,)
+        has_reference = verl.on("algorithm.use_kl_in_reward") or verl.on(f"{ACTOR}.use_kl_loss")
+        roles = (ROLLOUT, REF) if has_reference or verl.does(behaviours.REFERENCE_ALWAYS_TESTED) else (ROLLOUT,)
         keys += [f"{role}.log_prob_micro_batch_size" for role in roles]
     if verl.release.before("0.7") and verl.on("reward_model.enable") and not _is_dynamic(verl, "reward_model"):
         keys.append("reward_model.micro_batch_size")
-    for key in (key for key in keys if verl.settings.has(key)):
+    for key in (key for key in keys if verl.settings.has(key) and verl.settings.has(f"{key}_per_gpu")):
         per_gpu = f"{key}_per_gpu"
         if verl.is_set(key) and verl.is_set(per_gpu):
             evidence = [mention(verl.settings.origin(per_gpu), f"{per_gpu} is set too")]
@@ -97,10 +105,15 @@ def mini_batch_in_batch(verl: Subject, role: str) -> Faults:
     key = f"{role}.ppo_mini_batch_size"
     batch, mini = verl.size(TRAIN_BATCH), verl.size(key)
     fix = one_of(*verl.nearest(key, lambda number: batch % number == 0) or [verl.edit(key, batch)])
-    if batch < mini and not _is_dynamic(verl, role):
+    if batch < mini and not _is_dynamic(verl, role) and verl.does(behaviours.MINI_BATCH_FITS[role]):
         message = f"The mini batch of {mini} is larger than the train batch of {batch}, which verl refuses."
         yield verl.fault(message, fix, about=key)
-    elif batch % mini and _has_engine_workers(verl) and not _never_updates(verl):
+    elif (
+        batch % mini
+        and _has_engine_workers(verl)
+        and not _never_updates(verl)
+        and verl.does(behaviours.WHOLE_MINI_BATCHES)
+    ):
         pads = verl.on("trainer.use_v1")
         outcome = "so verl will pad every step with copies" if pads else "so the first update will fail"
         message = f"The train batch of {batch} is not a multiple of the mini batch of {mini}, {outcome}."
@@ -117,9 +130,13 @@ def global_micro_batch(verl: Subject, role: str) -> Faults:
     shared = verl.size(f"{role}.{SEQUENCE_PARALLEL}", 1)
     fix = one_of(*verl.nearest(key, lambda number: mini % number == 0 and number * shared >= gpus))
     fix = fix or f"Remove it, and set:\n  {verl.edit(f'{key}_per_gpu', 1)}"
-    if mini % micro:
+    if mini % micro and verl.does(behaviours.MICRO_BATCH_DIVIDES):
         yield verl.fault(f"The micro batch of {micro} does not divide the mini batch of {mini}.", fix, about=key)
-    elif micro * shared < gpus and (role == ACTOR or uses_fsdp(verl, role)):
+    elif (
+        micro * shared < gpus
+        and (role == ACTOR or uses_fsdp(verl, role))
+        and verl.does(behaviours.MICRO_BATCH_COVERS_GPUS)
+    ):
         yield verl.fault(f"A micro batch of {micro} leaves some of the {gpus} GPUs without a sample.", fix, about=key)
 
 
@@ -138,7 +155,7 @@ def mini_batch_over_gpus(verl: Subject, role: str) -> Faults:
         share, rest = divmod(number * samples, replicas)
         return share > 0 and share % micro == 0 and not (engines and rest)
 
-    if works(mini):
+    if works(mini) or (samples > 1 and not verl.does(behaviours.MINI_BATCH_TIMES_N)):
         return
     batch = verl.size(TRAIN_BATCH)
     edits = verl.nearest(key, lambda number: works(number) and batch % number == 0)
@@ -148,7 +165,9 @@ def mini_batch_over_gpus(verl: Subject, role: str) -> Faults:
     else:
         edits = [*verl.nearest(micro_key, lambda number: works(mini, number)), *edits]
         message = f"{split} gives each rank {mini * samples // replicas}, not a multiple of its micro batch of {micro}."
-        certain = verl.release.since("0.4")
+        certain = verl.does(behaviours.MICRO_BATCH_PER_GPU_DIVIDES)
+        if verl.release.source and not certain:
+            return
     edits = edits or verl.nearest(key, works)
     when = " verl fails on that at the first update." if engines else ""
     yield verl.fault(message + when, one_of(*edits), about=key, certain=certain)
@@ -169,10 +188,10 @@ def tokens_per_gpu(verl: Subject, role: str) -> Faults:
 
 
 RULES = (
-    Rule("batch-config", "the batch sizes", batch_over_gpus, lasting=True),
-    Rule("batch-config", "the batch sizes", micro_batches_are_given, lasting=True),
+    Rule("batch-config", "the batch sizes", batch_over_gpus, lasting=True, rests_on=behaviours.STEP_DIVIDES),
+    Rule("batch-config", "the batch sizes", micro_batches_are_given, lasting=True, rests_on=behaviours.ONE_MICRO_BATCH),
     Rule("batch-config", "the batch sizes", mini_batch_in_batch, lasting=True),
     Rule("batch-config", "the batch sizes", global_micro_batch, lasting=True),
-    Rule("batch-config", "the batch sizes", mini_batch_over_gpus),
-    Rule("context-overflow", "the tokens in a batch", tokens_per_gpu),
+    Rule("batch-config", "the batch sizes", mini_batch_over_gpus, rests_on=behaviours.MINI_BATCH_OVER_RANKS),
+    Rule("context-overflow", "the tokens in a batch", tokens_per_gpu, rests_on=behaviours.SAMPLE_FITS_TOKEN_BUDGET),
 )

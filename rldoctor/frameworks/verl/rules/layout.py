@@ -4,9 +4,10 @@ import math
 
 from rldoctor.job.values import known
 from rldoctor.judging.engines import context_evidence, may_exceed_context, other_tp
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
+from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, one_of
 from rldoctor.models import tensor_parallel_problem
 
+from .. import behaviours
 from ..reader import ACTOR, MODEL, REF, ROLLOUT, has_critic
 
 SEQUENCE_PARALLEL = "ulysses_sequence_parallel_size"
@@ -105,13 +106,14 @@ def sequence_parallel_padding(verl: Subject) -> Faults:
 def training_heads(verl: Subject) -> Faults:
     if verl.text(f"{ACTOR}.strategy") == "megatron":
         key, how = _megatron_keys(ACTOR)[0], "Megatron's TP"
-    elif uses_fsdp(verl, ACTOR) and verl.release.since("0.4"):
+    elif uses_fsdp(verl, ACTOR):
         key, how = f"{ACTOR}.{SEQUENCE_PARALLEL}", "Sequence parallelism"
     else:
         raise Inapplicable
     if (size := verl.size(key)) > 1:
         model = verl.model()
-        if problem := tensor_parallel_problem(model, size):
+        problem = tensor_parallel_problem(model, size)
+        if problem and (not uses_fsdp(verl, ACTOR) or verl.does(behaviours.HEADS_DIVIDE)):
             edits = verl.nearest(
                 key, lambda number: not (trainer_gpus(verl) % number or tensor_parallel_problem(model, number))
             )
@@ -119,23 +121,15 @@ def training_heads(verl: Subject) -> Faults:
             yield verl.fault(message, one_of(*edits), about=key)
 
 
-def rollout_is_named(verl: Subject) -> Faults:
-    key = f"{ROLLOUT}.name"
-    if verl.release.installed and verl.text(key) == "???":
-        message = f"{verl.release} has no default rollout engine, so Hydra stops at the missing value."
-        evidence = [mention(verl.process.origin, f"{key} is not given")]
-        yield verl.fault(message, one_of(verl.edit(key, "vllm"), verl.edit(key, "sglang")), evidence=evidence)
-
-
 def rollout_mode(verl: Subject) -> Faults:
     key = f"{ROLLOUT}.mode"
-    if verl.release.since("0.7") and verl.text(key) == "sync":
+    if verl.text(key) == "sync" and verl.does(behaviours.REFUSES_SYNC_MODE):
         yield verl.fault("verl 0.7 removed the rollout mode sync, and refuses it.", one_of(verl.edit(key, "async")))
 
 
 def graphs_with_freed_cache(verl: Subject) -> Faults:
     eager, frees = f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.free_cache_engine"
-    if not (verl.release.before("0.5") and verl.process.engine and _runs_inside_workers(verl)):
+    if not (verl.process.engine and _runs_inside_workers(verl)):
         raise Inapplicable
     if verl.settings.has(eager) and not verl.on(eager) and verl.on(frees):
         message = f"{verl.release} refuses CUDA graphs while it frees the engine's cache between steps."
@@ -150,7 +144,8 @@ def model_path_ending(verl: Subject) -> Faults:
 
 
 def _runs_inside_workers(verl: Subject) -> bool:
-    return verl.release.before("0.7") and verl.text(f"{ROLLOUT}.mode") != "async"
+    may_be_sync = verl.release.before("0.7") or bool(verl.release.source)
+    return may_be_sync and verl.text(f"{ROLLOUT}.mode") != "async"
 
 
 def chunked_prefill(verl: Subject) -> Faults:
@@ -178,12 +173,14 @@ def context_length(verl: Subject) -> Faults:
     if (limit := model.context_limit) is None:
         return
     evidence = [context_evidence(model)]
-    if stated > limit and not (verl.release.since("0.6") and verl.release.before("0.7.1")):
-        certain = verl.release.since("0.7.1") or not may_exceed_context(verl)
+    refuses = stated > limit and verl.does(behaviours.LENGTH_FITS_MODEL)
+    if refuses or (stated > limit and verl.release.before("0.6")):
+        certain = refuses or not may_exceed_context(verl)
         message = f"{key} {stated} is beyond the {limit} tokens of {model.name}, so the engine will not start."
         yield verl.fault(message, one_of(verl.edit(key, limit)), about=key, evidence=evidence, certain=certain)
     elif length > limit:
         asserted = _runs_inside_workers(verl) and model.text_config.section("rope_scaling") is None
+        asserted = asserted and verl.does(behaviours.SEQUENCE_FITS_MODEL)
         certain = asserted or (verl.release.before("0.7") and not stated and not may_exceed_context(verl))
         outcome = "so the rollout engine will not start" if certain else "so long responses will be cut short"
         message = f"Prompt and response take {length} tokens, but {model.name} has room for {limit}, {outcome}."
@@ -197,15 +194,23 @@ def context_length(verl: Subject) -> Faults:
 
 
 RULES = (
-    Rule("config-key", "the rollout engine", rollout_is_named),
     Rule("config-key", "the rollout mode", rollout_mode),
-    Rule("config-key", "CUDA graphs", graphs_with_freed_cache),
-    Rule("config-key", "the model's path", model_path_ending, lasting=True),
-    Rule("parallel-layout", "the parallel layout", rollout_layout, lasting=True),
-    Rule("parallel-layout", "the parallel layout", expert_layout, lasting=True),
+    Rule("config-key", "CUDA graphs", graphs_with_freed_cache, rests_on=behaviours.REFUSES_GRAPHS_WITH_FREED_CACHE),
+    Rule("config-key", "the model's path", model_path_ending, lasting=True, rests_on=behaviours.REFUSES_TRAILING_SLASH),
+    Rule(
+        "parallel-layout", "the parallel layout", rollout_layout, lasting=True, rests_on=behaviours.ENGINES_DIVIDE_GPUS
+    ),
+    Rule(
+        "parallel-layout", "the parallel layout", expert_layout, lasting=True, rests_on=behaviours.EXPERTS_FILL_ENGINE
+    ),
     Rule("parallel-layout", "the parallel layout", training_layout, lasting=True),
-    Rule("parallel-layout", "sequence parallelism", sequence_parallel_padding),
+    Rule(
+        "parallel-layout",
+        "sequence parallelism",
+        sequence_parallel_padding,
+        rests_on=behaviours.PADDING_FOR_SEQUENCE_PARALLEL,
+    ),
     Rule("parallel-layout", "the heads against the training layout", training_heads),
-    Rule("context-overflow", "the tokens in a batch", chunked_prefill),
+    Rule("context-overflow", "the tokens in a batch", chunked_prefill, rests_on=behaviours.PREFILL_HOLDS_A_SEQUENCE),
     Rule("context-overflow", "the context length", context_length),
 )

@@ -9,6 +9,8 @@ from rldoctor.judging.engines import worker_variable
 from rldoctor.judging.ray_cluster import known_nodes, node_size, ray_workers
 from rldoctor.judging.rules import Faults, Rule, Subject, one_of
 
+from .. import behaviours
+
 
 def fits_the_cluster(verl: Subject) -> Faults:
     gpus, nodes = verl.process.gpus, verl.process.nodes
@@ -40,13 +42,13 @@ def fits_the_cluster(verl: Subject) -> Faults:
 
 def one_vendor(verl: Subject) -> Faults:
     rocr, cuda = worker_variable(verl, "ROCR_VISIBLE_DEVICES"), worker_variable(verl, VARIABLE)
-    if verl.release.since("0.4") and rocr and rocr.value and cuda and cuda.value != "":
+    if rocr and rocr.value and cuda and cuda.value != "":
         message = f"verl's workers refuse ROCR_VISIBLE_DEVICES beside {VARIABLE}."
         fix = "Before Ray starts:" + to_paste("unset ROCR_VISIBLE_DEVICES")
         yield verl.fault(message, fix, about=rocr, evidence=[cuda.evidence()])
 
 
 RULES = (
-    Rule("gpu-not-visible", VARIABLE, one_vendor),
+    Rule("gpu-not-visible", VARIABLE, one_vendor, rests_on=behaviours.REFUSES_TWO_VENDORS),
     Rule("ray-resources", "the GPUs asked of Ray", fits_the_cluster, lasting=True),
 )
