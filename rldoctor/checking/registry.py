@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 
 from ..core.errors import InputError
+from ..core.frameworks import IMPORTING
 from ..core.options import Level
 from ..plugin import Check
 from .option_sources import suggestion
@@ -33,7 +34,8 @@ class Registration:
     def load(self) -> Check:
         if self.id != self.entry.name:
             raise ValueError(f"another package has already registered a check named {self.entry.name!r}")
-        check = self.entry.load()
+        with IMPORTING:
+            check = self.entry.load()
         if not isinstance(check, Check):
             raise TypeError(f"{self.entry.value} is not a rldoctor.plugin.Check")
         if check.id != self.id:

@@ -1,5 +1,6 @@
 """What a framework is, and finding the installed ones. Their parts are imported only when asked for."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 GROUP = "rldoctor.frameworks"
+# Checks run in threads, and two that import one package from different ends can deadlock.
+IMPORTING = threading.RLock()
 
 
 class Pin(NamedTuple):
@@ -56,7 +59,8 @@ class Framework:
 
 @cache
 def _part(module: str) -> ModuleType | None:
-    return import_module(module) if find_spec(module) else None
+    with IMPORTING:
+        return import_module(module) if find_spec(module) else None
 
 
 def frameworks() -> Mapping[str, Framework]:

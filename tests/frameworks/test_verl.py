@@ -8,7 +8,7 @@ from rldoctor.job.values import known
 A, R, M = "actor_rollout_ref.actor", "actor_rollout_ref.rollout", "actor_rollout_ref.model"
 BASE = (
     f"data.train_files=data/train.parquet data.val_files=data/train.parquet {M}.path=models/small "
-    f"algorithm.adv_estimator=grpo data.train_batch_size=64 {A}.ppo_mini_batch_size=32 "
+    f"algorithm.adv_estimator=remax data.train_batch_size=64 {A}.ppo_mini_batch_size=32 "
     f"{A}.ppo_micro_batch_size_per_gpu=2 {R}.log_prob_micro_batch_size_per_gpu=2 trainer.n_gpus_per_node=4"
 )
 MAIN = "python -m verl.trainer.main_ppo"

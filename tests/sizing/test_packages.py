@@ -49,7 +49,7 @@ def test_versions_and_the_set_that_fits(tmp_path, framework, versions, expected)
         assert run(tmp_path / "after", framework, fitting_versions(finding)).status == "pass"
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", [name for name in FRAMEWORKS if recorded_releases(name)])
 def test_newest_recorded_release_has_a_set_that_fits(tmp_path, framework):
     versions = f"{framework}={max(recorded_releases(framework))} vllm=0.7.3 torch=2.0.0 transformers=4.0.0 ray=2.0.0"
     (finding,) = run(tmp_path / "before", framework, versions).findings

@@ -116,7 +116,7 @@ class KeyFinder:
         if not moved and not strict:
             siblings = [name for name in self.keys if name.rpartition(".")[0] == section]
             leaves = {name.rpartition(".")[2]: name for name in siblings}
-            if close := difflib.get_close_matches(leaf, leaves, 1, 0.82):
+            if close := difflib.get_close_matches(leaf, leaves, 1, 0.8):
                 return leaves[close[0]]
         moved = moved or [name for name in self.keys if name.rpartition(".")[2] == leaf and _related(key, name)]
         if moved:
