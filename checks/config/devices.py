@@ -25,7 +25,9 @@ def _runs_on_cpu(subject: Subject, process: Process) -> bool:
 
 def enough_gpus(subject: Subject) -> Faults:
     process = subject.process
-    if process.framework is None or process.role is Role.RAY or process.placement_groups or process.remote:
+    if process.framework is None or process.role is Role.RAY or process.placement_groups:
+        raise Inapplicable
+    if process.remote and not subject.context.job.elsewhere:
         raise Inapplicable
     if _runs_on_cpu(subject, process):
         return
@@ -56,7 +58,8 @@ def _devices(subject: Subject, process: Process) -> tuple[Sequence[int | str], E
 
 def _is_placed_by_script(subject: Subject, process: Process) -> bool:
     """Ray and container runtimes hand out GPUs themselves, and number them anew."""
-    if process.program is None or process.container or process.placement_groups:
+    in_own_container = process.container and not subject.context.job.elsewhere
+    if process.program is None or in_own_container or process.placement_groups:
         return False
     if process.role not in (Role.TRAINER, Role.SERVER) or _runs_on_cpu(subject, process):
         return False

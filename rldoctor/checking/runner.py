@@ -56,6 +56,8 @@ def whole_report(context: Context) -> CheckReport:
 
 def _reachable(context: Context) -> tuple[Level, str]:
     """The level that can be tested here, and why, if that is less than was asked for."""
+    if context.job.elsewhere and context.reaches(Level.QUICK):
+        return Level.STATIC, f"{context.job.elsewhere} runs on other machines; `rldoctor hook` checks those"
     if context.reaches(Level.FULL) and (limit := tight_limit()):
         return Level.QUICK, f"torch can't be loaded under this shell's `ulimit -v` of {size(limit)}; try a compute node"
     return context.options.level, ""

@@ -50,7 +50,12 @@ _REHEARSE_HELP = (
     "and trackers are off, but its own network calls, such as a reward's, are made."
 )
 _OPTIONS = (
-    click.option("--script", type=_PATH, metavar="FILE", help="The job, as a shell or sbatch script."),
+    click.option(
+        "--script",
+        type=_PATH,
+        metavar="FILE",
+        help="The job: a script, a SkyPilot task, a Kubernetes manifest or a notebook.",
+    ),
     click.option(
         "--level",
         type=click.Choice([level.value for level in Level]),

@@ -1,10 +1,12 @@
 """`rldoctor run`."""
 
+import contextlib
 import errno
 import os
+import shlex
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -13,10 +15,12 @@ from ..checking.option_sources import merge_settings
 from ..core.errors import InputError
 from ..core.results import CheckReport
 from ..core.text import one_line
+from ..core.textfile import readable_twice
+from ..job.jobfiles import read_job_file
 from ..logs import Explanation
 from ..report import explanation_text
 from ..watch import Wishes, watch
-from ..watch.starting import readable_twice, script_command
+from ..watch.starting import script_command
 from . import terminal
 from .checking import COMMAND_SETTINGS, check_options, deliver, run_with_progress
 
@@ -37,7 +41,7 @@ def command(**given: Any) -> None:
     if settings.get("kill_hung") and "hang_after" not in settings:
         raise InputError("--kill-hung needs --hang-after SECONDS, to know when the job has hung")
     try:
-        with readable_twice(settings.get("script")) as script:
+        with readable_twice(settings["script"]) if "script" in settings else contextlib.nullcontext() as script:
             sys.exit(_check_and_run(settings, script))
     except KeyboardInterrupt:
         # A shell ends the loop that it is in only if its child dies of the signal; status 130 is not enough.
@@ -48,6 +52,7 @@ def command(**given: Any) -> None:
 
 def _check_and_run(settings: Mapping[str, Any], script: str | None) -> int:
     """The exit status. Raises KeyboardInterrupt if Ctrl-C ended the checks or the job."""
+    _require_runnable(settings["command"], script)
     report = _check({**settings, "script": script, "command": ()} if script else settings)
     if report.exit_code == 1 if report else settings.get("strict"):
         _say("rldoctor: the job was not started.")
@@ -62,6 +67,16 @@ def _check_and_run(settings: Mapping[str, Any], script: str | None) -> int:
     if exited.status == -signal.SIGINT and signal.SIGINT in exited.signals_received:
         raise KeyboardInterrupt
     return exited.exit_code
+
+
+def _require_runnable(command: Sequence[str], script: str | None) -> None:
+    """A shell would take a manifest or a notebook for a script, and run whatever in it looks like a command."""
+    path = command[0] if command else str(script)
+    if command and not path.endswith((".yaml", ".yml", ".json", ".ipynb")):
+        return
+    if os.path.isfile(path) and (job_file := read_job_file(path, os.getcwd())):
+        how = f"rldoctor run --script {shlex.quote(path)} -- {job_file.started_with} {shlex.quote(path)}"
+        raise InputError(f"{path} is {job_file.kind}, which a shell can't run; to check and start it: {how}")
 
 
 def _check(settings: Mapping[str, Any]) -> CheckReport | None:

@@ -1,9 +1,11 @@
 """Read the small text files that people edit: scripts, YAML, TOML, JSON."""
 
 import codecs
+import contextlib
 import json
 import os
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +44,25 @@ def read_text_file(path: str | Path, limit: int = DEFAULT_LIMIT, *, allow_pipe: 
     if "\0" in text:
         raise InputError(f"{path}: not a text file")
     return TextFile(text.replace("\r\n", "\n").replace("\r", "\n"), encoding, encoding in _MARKED, "\r" in text)
+
+
+@contextlib.contextmanager
+def readable_twice(path: str) -> Iterator[str]:
+    """The path, or for a pipe, as `<(...)` gives, that of a nameless copy. Raises InputError."""
+    if os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path):
+        yield path
+        return
+    import tempfile
+
+    with tempfile.TemporaryFile() as copy:
+        try:
+            with open(path, "rb") as pipe:
+                copy.write(pipe.read(DEFAULT_LIMIT + 1))  # what is longer is refused when it is read
+            copy.flush()
+        except (OSError, ValueError) as error:
+            raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        os.set_inheritable(copy.fileno(), True)
+        yield f"/dev/fd/{copy.fileno()}"
 
 
 def encoding_of(start: bytes) -> str:

@@ -62,7 +62,8 @@ class Launch:
     remote: bool = False
     # Where srun places it, if not on the script's own node. Launches on different nodes share no port or GPU.
     node: str | None = None
-    gpus_per_node: Value[int] | None = None  # what Slurm is asked for
+    gpus_per_node: Value[int] | None = None  # what Slurm or the job file is asked for
+    allotted_nodes: Value[int] | None = None
     mixed_precision: Value[str] | None = None
 
     def runs_beside(self, other: "Launch") -> bool:

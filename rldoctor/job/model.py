@@ -210,8 +210,9 @@ class Process:
     joins_ray: bool = False
     # What `ray job submit` reserves for the entry point itself, by "cpus" and "gpus".
     entrypoint_resources: Mapping[str, Value[str]] = field(default_factory=dict)
-    # What Slurm is asked for on each node.
+    # What Slurm or the job file is asked for on each node, and the nodes that a job file asks for.
     allotted_gpus: Value[int] | None = None
+    allotted_nodes: Value[int] | None = None
     # Why variables that `env` lacks may be set after all, as after a `source` that could not be read.
     env_uncertain: str = ""
     # What earlier steps of the script do to the files that it will find.
@@ -262,6 +263,8 @@ class Job:
     handles_ray_token: bool = False
     # Set where our own reader broke or ran out of time on the command or script.
     unread_because: str | None = None
+    # For a job file, whose job never runs on this machine, its kind: "a SkyPilot task".
+    elsewhere: str = ""
 
     @property
     def local_processes(self) -> list[Process]:

@@ -5,9 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+from packaging.version import Version
+
 from ..core.frameworks import frameworks
+from ..core.textfile import readable_twice
 from ..host.interpreter import Interpreter
 from .command import Launch
+from .jobfiles import JobFile, read_job_file
 from .launchers import launches
 from .manual import default_python
 from .model import Job, Process, Role
@@ -31,7 +35,7 @@ def read_job(
     interpreter: Callable[[str], Interpreter],
 ) -> Job:
     """Raises InputError."""
-    parsed = read_script(script, env, cwd) if script else read_command(command, env, cwd)
+    job_file, parsed = _parse(command, script, env, cwd)
     fallback = python or default_python(env)
 
     @cache
@@ -40,16 +44,30 @@ def read_job(
 
     def read(executable: str) -> Job:
         own = replace(parsed, findings=list(parsed.findings))
+
+        def installed(package: str) -> Version | None:
+            return interpreter(executable).version(package)
+
+        # A job file's packages are out of sight, unless the user names a Python that has the same.
+        started = job_file.launches(own.findings, installed, not python) if job_file else launches(own, installed)
         processes = [
             _recognise(launch, packages(None if launch.has_own_packages else python or launch.python or fallback))
-            for launch in _first(launches(own, lambda package: interpreter(executable).version(package)), own)
+            for launch in _first(started, own)
         ]
-        job = _job(processes, fallback)
+        job = replace(_job(processes, fallback), elsewhere=job_file.kind if job_file else "")
         return replace(job, python=python or job.python, findings=tuple(own.findings))
 
     # The launchers' own releases matter too, and only the launches say which Python holds them.
     job = read(fallback)
     return job if job.python == fallback else read(job.python)
+
+
+def _parse(command: Sequence[str], script: str | None, env: Environment, cwd: str) -> tuple[JobFile | None, Script]:
+    if not script:
+        return None, read_command(command, env, cwd)
+    with readable_twice(script) as path:
+        job_file = read_job_file(path, cwd)
+        return job_file, Script([]) if job_file else read_script(path, env, cwd)
 
 
 def _first(started: list[Launch], script: Script) -> list[Launch]:

@@ -145,6 +145,10 @@ def assignment(origin: Origin, value: object) -> str:
     file = origin.file or ""
     if origin.is_flag:
         return f"{origin.setting} {shlex.quote(str(value))}"
-    if file.endswith((".yaml", ".yml")):
+    if origin.is_key and file.endswith((".yaml", ".yml")):
         return f"{origin.setting.rpartition('.')[2]}: {value}"
-    return f"{origin.setting}={value!r}" if file.endswith(".py") else f"{origin.setting}={shlex.quote(str(value))}"
+    return (
+        f"{origin.setting}={value!r}"
+        if file.endswith((".py", ".ipynb"))
+        else f"{origin.setting}={shlex.quote(str(value))}"
+    )

@@ -27,6 +27,8 @@ class Origin:
     parts: "tuple[tuple[Origin, int], ...]" = field(default=(), compare=False)
     # One of rldoctor's own flags, which describe a job by hand.
     by_hand: bool = field(default=False, compare=False)
+    # A key of a settings file, and not a word of a command, which a manifest may hold too.
+    is_key: bool = field(default=False, compare=False)
 
     @property
     def is_editable(self) -> bool:

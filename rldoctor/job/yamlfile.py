@@ -33,7 +33,7 @@ class YamlFile:
     why_unknown: str = ""  # of the values that hold UNKNOWN_MARK
 
     def origin(self, *keys: str) -> Origin:
-        return Origin(".".join(keys), self.file, self.lines.get(keys))
+        return Origin(".".join(keys), self.file, self.lines.get(keys), is_key=True)
 
     def get(self, *keys: str) -> Any:
         found: Any = self.data

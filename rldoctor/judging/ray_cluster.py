@@ -11,6 +11,8 @@ from .rules import Inapplicable, Subject
 def node_size(trainer: Subject) -> tuple[int, Evidence, Process | None]:
     """The GPUs of the Ray node that the job starts, by `ray start` or from within the trainer."""
     process = trainer.process
+    if trainer.context.job.elsewhere:
+        raise Inapplicable  # the job file says how large the cluster is
     head = ray_head_of(process, trainer.processes)
     if head and head.gpus:
         nodes = [other for other in trainer.processes if other.role is Role.RAY and may_overlap(other, process)]

@@ -6,11 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-
-from ..core.errors import InputError
-from ..core.textfile import DEFAULT_LIMIT
+from collections.abc import Mapping, Sequence
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=", re.ASCII)
 
@@ -43,23 +39,6 @@ def script_command(path: str, python: str) -> list[str]:
         if (first := script.readline(1000)).startswith(b"#!") and first[2:].strip():
             return [*os.fsdecode(first[2:]).strip().split(maxsplit=1), path]
     return [python if path.endswith(".py") else _shell(), path]
-
-
-@contextlib.contextmanager
-def readable_twice(script: str | None) -> Iterator[str | None]:
-    """The script's path. A pipe, as `<(...)` gives, would be used up by the check, so it is kept in a nameless file."""
-    if script is None or os.path.isfile(script) or os.path.isdir(script):
-        yield script
-        return
-    with tempfile.TemporaryFile() as copy:
-        try:
-            with open(script, "rb") as pipe:
-                copy.write(pipe.read(DEFAULT_LIMIT + 1))  # the check refuses what is longer
-            copy.flush()
-        except OSError as error:
-            raise InputError(f"{script}: {error.strerror}") from None
-        os.set_inheritable(copy.fileno(), True)
-        yield f"/dev/fd/{copy.fileno()}"
 
 
 def _shell() -> str:

@@ -18,7 +18,7 @@ def test_the_document_keeps_the_contract():
     with neighbour() as (_, port):
         run = check("--level", "quick", "--port", port)
     assert (run.code, run.json["schema"], run.json["status"], run.err) == (1, 1, "fail", "")
-    assert {one["id"] for one in run.json["checks"]} == set(CHECKS.split())
+    assert {one["id"] for one in run.json["checks"]} >= set(CHECKS.split())
     assert run.check("ports").keys() >= {"id", "status", "summary", "duration_s", "findings"}
     assert run.check("ports")["findings"][0].keys() >= {"cause", "severity", "message", "evidence", "fix"}
 

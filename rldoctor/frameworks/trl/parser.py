@@ -1,7 +1,7 @@
 """Flags and a `--config` file, as TrlParser reads them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rldoctor.core.errors import InputError
 from rldoctor.job.command import Launch
@@ -87,5 +87,5 @@ def _read_file(launch: Launch, path: Value[str] | None, parsed: Parsed) -> Given
         return {}
     exported = file.get("env")
     for name, text in exported.items() if isinstance(exported, dict) else ():
-        parsed.env[name] = Value(str(text), Origin(name, file.file, file.origin("env", name).line))
+        parsed.env[name] = Value(str(text), replace(file.origin("env", name), setting=name))
     return {key: value for key, value in yaml_values(file).items() if key != "env"}

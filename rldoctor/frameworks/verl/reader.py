@@ -18,7 +18,7 @@ from rldoctor.job.reading.base import (
 )
 from rldoctor.job.reading.definitions import Definitions
 from rldoctor.job.settings import Fit, Settings
-from rldoctor.job.values import Origin, Value, known
+from rldoctor.job.values import Value, known
 
 from .config_files import SEPARATE, STANDARD
 from .keys import VERL
@@ -131,7 +131,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     gpus, nodes = settings.integer("trainer.n_gpus_per_node"), settings.integer("trainer.nnodes")
     backend = settings.text(f"{ROLLOUT}.checkpoint_engine.backend")
     exported = {
-        name: replace(value, origin=Origin(name, value.origin.file, value.origin.line))
+        name: replace(value, origin=replace(value.origin, setting=name))
         for key in settings.given
         if (name := key.removeprefix(_RUNTIME_ENV)) != key and (value := settings.text(key))
     }

@@ -5,6 +5,7 @@ To add a launcher, write a `Launcher` (see `base`) and list it in `_PROGRAMS`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from packaging.version import Version
 
@@ -53,12 +54,15 @@ _MODULES: dict[str, Launcher] = {
 }
 
 
-def launches(script: Script, installed: Callable[[str], Version | None]) -> list[Launch]:
-    """In the script's order. What is noticed in the scripts that it calls is added to `script.findings`."""
+def launches(script: Script, installed: Callable[[str], Version | None], **place: Any) -> list[Launch]:
+    """In the script's order. What is noticed in the scripts that it calls is added to `script.findings`.
+
+    `place` holds the fields of a Launch that say where the script runs, if not here.
+    """
     context = Context(script, installed)
     try:
         for command in script.commands:
-            _peel(_unpeeled(command, gpus_per_node(script.sbatch)), context)
+            _peel(replace(_unpeeled(command, gpus_per_node(script.sbatch)), **place), context)
     except OutOfSteps:
         script.findings.append(too_much_work("the script"))
     return context.earlier

@@ -86,6 +86,7 @@ def launched(launch: Launch, name: str, role: Role) -> Process:
         conditional=launch.command.conditional,
         entrypoint_resources=launch.entrypoint_resources,
         allotted_gpus=launch.gpus_per_node,
+        allotted_nodes=launch.allotted_nodes,
         env_uncertain=launch.command.env_uncertain,
         files=launch.command.files,
         program=Program(
