@@ -84,7 +84,7 @@ def allocator_allows_sleep(subject: Subject) -> Faults:
 def _vllm_refusal(subject: Subject) -> tuple[str, bool] | None:
     """Say what this vLLM does when it is to sleep with expandable segments, and whether that is certain."""
     version = vllm_version(subject)
-    if version and version >= Version("0.20.1"):
+    if version and not Version("0.7") <= version < Version("0.20.1"):  # sleep mode came with 0.7
         return None
     which = f"vLLM {version}" if version else "Up to 0.20.0, vLLM"
     message = f"{which} refuses its sleep mode while expandable segments are on, so the engine will not start."
