@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from ..core.errors import InputError
 from ..core.frameworks import IMPORTING
 from ..core.options import Level
-from ..plugin import Check
+from ..judging.check import Check
 from .option_sources import suggestion
 
 GROUP = "rldoctor.checks"

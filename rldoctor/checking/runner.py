@@ -13,7 +13,7 @@ from ..core.options import Level, Options
 from ..core.results import CheckReport, CheckResult
 from ..core.text import duration, one_line, size
 from ..job.table import process_rows
-from ..plugin import Context, Outcome
+from ..judging.check import Context, Outcome
 from .address_space import tight_limit
 from .option_sources import suggestion
 from .registry import Registration, select_checks

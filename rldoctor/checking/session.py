@@ -17,7 +17,7 @@ from ..host.proxies import is_proxy_variable
 from ..job.manual import unread_job, with_flags
 from ..job.model import Job
 from ..job.values import inherited
-from ..plugin import Context
+from ..judging.check import Context
 from .address_space import make_threads_small, tight_limit
 
 # These describe the machine and shell that rldoctor runs in, which `static` must not judge by.

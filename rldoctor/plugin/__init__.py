@@ -4,31 +4,126 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..core.findings import Evidence, Finding, Severity, Status
-    from ..core.frameworks import Framework, Pin, frameworks
+    from ..children.probe import Event, Probe, ProbeResult
+    from ..core.deadline import Deadline, call_within
+    from ..core.errors import InputError
+    from ..core.findings import Evidence, Finding, Severity, Status, Word
+    from ..core.frameworks import Framework, Pin, broken_frameworks, frameworks, title_of
     from ..core.options import Level
+    from ..core.text import count, duration, listing, one_line, safe, size
+    from ..core.textfile import read_text_file
+    from ..job.edits import edit, engine_edit, to_paste
+    from ..job.files import Files, resolve, shown
+    from ..job.model import (
+        Endpoint,
+        Engine,
+        IfBusy,
+        Job,
+        JobPath,
+        NoPipeline,
+        PathUse,
+        Port,
+        PortUse,
+        Process,
+        Role,
+        Service,
+        SyncProtocol,
+        WeightSync,
+    )
+    from ..job.program import Argument, Program
+    from ..job.training import Logits, Offload, Padding, Pass, Sharding, Split, Training, Work
+    from ..job.values import Environment, Origin, Value, known, known_variables
     from ..judging.check import Check, Context, Outcome
 
 __all__ = [
+    "Argument",
     "Check",
     "Context",
+    "Deadline",
+    "Endpoint",
+    "Engine",
+    "Environment",
+    "Event",
     "Evidence",
+    "Files",
     "Finding",
     "Framework",
+    "IfBusy",
+    "InputError",
+    "Job",
+    "JobPath",
     "Level",
+    "Logits",
+    "NoPipeline",
+    "Offload",
+    "Origin",
     "Outcome",
+    "Padding",
+    "Pass",
+    "PathUse",
     "Pin",
+    "Port",
+    "PortUse",
+    "Probe",
+    "ProbeResult",
+    "Process",
+    "Program",
+    "Role",
+    "Service",
     "Severity",
+    "Sharding",
+    "Split",
     "Status",
+    "SyncProtocol",
+    "Training",
+    "Value",
+    "WeightSync",
+    "Word",
+    "Work",
+    "broken_frameworks",
+    "call_within",
+    "count",
+    "duration",
+    "edit",
+    "engine_edit",
     "frameworks",
+    "known",
+    "known_variables",
+    "listing",
+    "one_line",
+    "read_text_file",
+    "resolve",
+    "safe",
+    "shown",
+    "size",
+    "title_of",
+    "to_paste",
 ]
-_HOMES = ("..core.frameworks", "..core.findings", "..core.options", "..judging.check")
+# The lightest first.
+_HOMES = (
+    "core.frameworks",
+    "core.deadline",
+    "core.errors",
+    "core.findings",
+    "core.options",
+    "core.text",
+    "core.textfile",
+    "job.edits",
+    "job.files",
+    "job.model",
+    "job.program",
+    "job.training",
+    "job.values",
+    "children.probe",
+    "judging.check",
+)
 
 
 def __getattr__(name: str) -> object:
     """Import a name on first use: `explain` loads every framework, and needs nothing of the checks."""
-    if name in __all__:
-        for home in _HOMES:
-            if found := getattr(import_module(home, __name__), name, None):
-                return found
+    for home in _HOMES if name in __all__ else ():
+        module = import_module(f"..{home}", __name__)
+        if hasattr(module, name):
+            globals()[name] = getattr(module, name)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

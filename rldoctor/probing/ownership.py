@@ -7,7 +7,7 @@ from ..host.processes import ProcessInfo, with_descendants
 from ..host.scheduler import job_id
 from ..host.sockets import inspect_port
 from ..job.model import Service
-from ..plugin import Context
+from ..judging.check import Context
 
 
 def running_server_ports(context: Context) -> set[int]:

@@ -9,10 +9,11 @@ from typing import Any
 from ...checking.runner import Progress, run_in
 from ...children.probe import Probe
 from ...core.deadline import Deadline, call_within
+from ...core.options import Level
 from ...core.results import CheckReport
 from ...core.text import one_line
 from ...host import Host
-from ...plugin import Context, Level
+from ...judging.check import Context
 from ...probing.collective import start_rank
 from ...report.check_json import from_document, to_document
 from .facts import main_process, read_facts

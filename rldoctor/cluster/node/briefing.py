@@ -15,7 +15,7 @@ from ...core.options import Level, Options
 from ...host import Host
 from ...job.model import Job, Process
 from ...job.values import Environment, inherited
-from ...plugin import Context
+from ...judging.check import Context
 from .orders import Done, Order
 
 # It judges the job's own settings, which are the same everywhere.

@@ -10,6 +10,7 @@ from functools import partial
 from ...core.deadline import call_within
 from ...core.frameworks import frameworks
 from ...core.masking import mask_value
+from ...core.options import Level
 from ...host.disks import nearest_existing
 from ...host.interfaces import Address, local_addresses
 from ...host.nccl import nccl_settings
@@ -18,7 +19,7 @@ from ...host.proxies import is_proxy_variable
 from ...host.rdma import rdma_ports
 from ...job.model import Job, Process, Role
 from ...job.values import known, known_variables
-from ...plugin import Context, Level
+from ...judging.check import Context
 
 _PACKAGES = (
     *(framework.distribution for framework in frameworks().values()),

@@ -18,7 +18,7 @@ from ...core.results import CheckReport
 from ...core.text import one_line
 from ...host import hostlist
 from ...host.scheduler import in_other_slurm_script
-from ...plugin import Context
+from ...judging.check import Context
 from ..node.briefing import briefings
 from ..node.main import unframed
 from ..results.ledger import CLUSTER

@@ -7,7 +7,7 @@ from ...checking.runner import Progress
 from ...core.findings import Evidence, Finding, Severity, Status
 from ...core.text import count, size
 from ...host.picks import GLOO, NCCL
-from ...plugin import Context
+from ...judging.check import Context
 from ...probing.collective import Rank
 from ..node.facts import Facts
 from ..node.orders import PAYLOAD, PrepareRank, RankState, RunRank

@@ -10,7 +10,7 @@ from ...host.addresses import look_up, means_this_machine
 from ...host.peers import DEFAULT_MASTER_PORT, place_of, under_torchrun
 from ...job.model import PortUse
 from ...job.values import known
-from ...plugin import Context
+from ...judging.check import Context
 from ..node.facts import Facts, main_process
 from ..node.orders import CallPeers, Listen, StopListening
 from ..node.traffic import Answer, Call

@@ -6,8 +6,9 @@ from dataclasses import replace
 from ...checking.runner import Progress, run_in, whole_report
 from ...core.deadline import Deadline
 from ...core.findings import Evidence, Finding, Severity, Status
+from ...core.options import Level
 from ...core.results import CheckReport, CheckResult
-from ...plugin import Context, Level
+from ...judging.check import Context
 from ..node.briefing import COORDINATOR_CHECKS
 from ..node.facts import Facts
 from ..node.orders import RunChecks

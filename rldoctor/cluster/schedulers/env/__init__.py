@@ -16,7 +16,7 @@ from ....core.results import CheckReport, CheckResult
 from ....host import Host, hostlist
 from ....host.peers import DEFAULT_MASTER_PORT, Place, place_of, under_torchrun
 from ....job.values import inherited, known
-from ....plugin import Context
+from ....judging.check import Context
 from ...node.agent import Agent
 from ...node.briefing import options_for_node, place_variables
 from ...results.ledger import CLUSTER, Ledger

@@ -14,13 +14,14 @@ from ....children.probe import Probe
 from ....core.deadline import Deadline
 from ....core.errors import InputError
 from ....core.findings import Evidence, Finding, Severity, Status
+from ....core.options import Level
 from ....core.results import CheckReport
 from ....core.text import duration, one_line
 from ....host import Host
 from ....host.addresses import resolve
 from ....job.model import PortUse, Role
 from ....job.values import known_variables
-from ....plugin import Context, Level
+from ....judging.check import Context
 from ...node.briefing import briefings
 from ...node.facts import main_process
 from ...results.ledger import CLUSTER, Ledger

@@ -12,7 +12,7 @@ from ....core.masking import MASK
 from ....core.text import count, listing
 from ....job.model import Job, Process, Role
 from ....job.values import known, known_variables
-from ....plugin import Context
+from ....judging.check import Context
 from ...node.facts import Facts, worker_variables
 from ...results.ledger import CLUSTER, Ledger
 from ...results.merge import label
