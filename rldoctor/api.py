@@ -31,6 +31,7 @@ def check(
     server: str | None = None,
     broadcast: bool = False,
     rehearse: bool = False,
+    baseline: PathName | None = None,
     wait: float | None = None,
     model: PathName | None = None,
     gpus: int | None = None,

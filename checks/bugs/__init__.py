@@ -33,7 +33,7 @@ def stacks_of(context: Context) -> list[Stack]:
     """One for each process that uses a framework whose release can be seen from here."""
     entries = bug_entries(context.options.cause_folders)
     pythons = [(process, python_of(context, process)) for process in _programs(context)]
-    stacks = [Stack(process, python, entries) for process, python in pythons if python]
+    stacks = [Stack(context, process, python, entries) for process, python in pythons if python]
     return [stack for stack in stacks if stack.releases()]
 
 

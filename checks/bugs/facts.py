@@ -11,7 +11,7 @@ from rldoctor.core.errors import InputError
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import PathUse, Process
 from rldoctor.job.values import Value, known
-from rldoctor.plugin import Evidence
+from rldoctor.plugin import Context, Evidence
 
 
 def look_up(process: Process, name: str) -> Any:
@@ -32,7 +32,8 @@ def look_up(process: Process, name: str) -> Any:
 class ProcessFacts:
     """Notes what a condition reads: that is the finding's evidence, and may be a reason for doubt."""
 
-    def __init__(self, process: Process, python: Interpreter) -> None:
+    def __init__(self, context: Context, process: Process, python: Interpreter) -> None:
+        self._context = context
         self._process = process
         self._python = python
         self._read: list[tuple[bool, Evidence]] = []  # each with whether it is a default
@@ -97,7 +98,7 @@ class ProcessFacts:
 
         if self._process.model is None or self._process.model.value is None:
             raise Unknown
-        traits, guessed = model_traits(self._process)
+        traits, guessed = model_traits(self._context, self._process)
         if trait not in traits:
             raise Unknown
         if guessed:

@@ -15,7 +15,7 @@ from rldoctor.core.textfile import read_text_file
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import Process, Role
 from rldoctor.job.values import known
-from rldoctor.plugin import Evidence
+from rldoctor.plugin import Context, Evidence
 
 from ..installation import is_from_checkout, is_on_own_path
 from .facts import ProcessFacts
@@ -35,7 +35,8 @@ class Match(NamedTuple):
 class Stack:
     """A process, and the packages that it loads."""
 
-    def __init__(self, process: Process, python: Interpreter, entries: Sequence[Entry]) -> None:
+    def __init__(self, context: Context, process: Process, python: Interpreter, entries: Sequence[Entry]) -> None:
+        self._context = context
         self.process = process
         self.python = python
         on_ray = process.uses_ray or process.role is Role.RAY or process.launched_by("ray")
@@ -76,11 +77,11 @@ class Stack:
         return [entry.bug for entry in entries if entry.bug.framework in ("", *self.frameworks)]
 
     def meets(self, bug: Bug) -> bool | None:
-        return holds(bug.when, ProcessFacts(self.process, self.python))
+        return holds(bug.when, ProcessFacts(self._context, self.process, self.python))
 
     def matches(self) -> Iterator[Match]:
         for bug in self.bugs():
-            facts = ProcessFacts(self.process, self.python)
+            facts = ProcessFacts(self._context, self.process, self.python)
             met = holds(bug.when, facts)
             if met is False:
                 continue

@@ -4,8 +4,9 @@ import re
 
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
-from rldoctor.models import Model, model_of
+from rldoctor.models import Model
 from rldoctor.models.config import read_json
+from rldoctor.plugin import Context
 
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _MOE_NAME = r"_a\d+b|moe|mixtral|gpt_oss|deepseek_v[23]"
@@ -27,9 +28,9 @@ _TYPES = {
 _FILE_LIMIT = 16 << 20
 
 
-def model_traits(process: Process) -> tuple[dict[str, object], bool]:
+def model_traits(context: Context, process: Process) -> tuple[dict[str, object], bool]:
     """Those that are known, and whether they are guessed from its name."""
-    if model := model_of(process):
+    if model := context.model(process):
         return _from_files(model), False
     return _from_name(known(process.model) or ""), True
 

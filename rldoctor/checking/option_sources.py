@@ -105,6 +105,7 @@ _CONVERTERS: dict[str, Converter] = {
     "server": _url,
     "broadcast": _switch,
     "rehearse": _switch,
+    "baseline": _text,
     "wait": _seconds(0),
     "model": _text,
     "gpus": _whole(0, 1 << 20),
@@ -173,7 +174,9 @@ def _anchored(name: str, value: Any, folder: str) -> Any:
         return tuple(os.path.abspath(anchor(path)) for path in value)
     if name == "logs":
         return tuple(map(anchor, value))
-    return anchor(value) if name in ("script", "output") or (name == "python" and os.sep in value) else value
+    return (
+        anchor(value) if name in ("script", "output", "baseline") or (name == "python" and os.sep in value) else value
+    )
 
 
 def suggestion(word: str, choices: list[str]) -> str:

@@ -14,6 +14,7 @@ from ..core.results import CheckReport, CheckResult
 from ..core.text import duration, one_line, size
 from ..job.table import process_rows
 from ..judging.check import Context, Outcome
+from ..snapshot import snapshot
 from .address_space import tight_limit
 from .option_sources import suggestion
 from .registry import Registration, select_checks
@@ -28,7 +29,7 @@ OnResult = Callable[[CheckResult], None]
 def run_checks(options: Options, progress: Progress | None = None, on_result: OnResult | None = None) -> CheckReport:
     """Check this machine. Raises InputError."""
     with session(options) as context:
-        return run_in(context, progress, on_result)
+        return replace(run_in(context, progress, on_result), snapshot=snapshot(context))
 
 
 def run_in(context: Context, progress: Progress | None = None, on_result: OnResult | None = None) -> CheckReport:
@@ -36,11 +37,15 @@ def run_in(context: Context, progress: Progress | None = None, on_result: OnResu
     options = context.options
     _require_known_causes(options)
     results = _Run(context, select_checks(options.only, options.skip), progress, on_result).results()
-    return replace(whole_report(context), checks=results, duration_s=time.monotonic() - started)
+    return replace(_heading(context), checks=results, duration_s=time.monotonic() - started)
 
 
 def whole_report(context: Context) -> CheckReport:
     """What a report says besides the checks' results."""
+    return replace(_heading(context), snapshot=snapshot(context))
+
+
+def _heading(context: Context) -> CheckReport:
     options = context.options
     has_job = bool(options.command or options.script)
     return CheckReport(

@@ -76,6 +76,7 @@ _OPTIONS = (
     click.option("--executor", metavar="NAME", help="vLLM's distributed executor, such as mp or ray."),
     click.option("--gpu-memory", metavar="GIB", help="The memory of one GPU, where the cards are elsewhere."),
     click.option("--log", "logs", type=_PATH, metavar="FILE", multiple=True, help="An earlier run's log; repeatable."),
+    click.option("--baseline", type=_PATH, metavar="FILE", help="The JSON report of a run that worked: what differs?"),
     click.option("--cluster", type=click.Choice(CLUSTERS), help="Check every node of the allocation."),
     click.option("--mid-job", is_flag=True, default=None, help="Parts of the job may be running already."),
     click.option("--ignore", metavar="CAUSE", multiple=True, help="Silence a cause; repeatable or comma-separated."),

@@ -44,6 +44,7 @@ class Options:
     ignore: tuple[str, ...] = ()  # cause ids
     cause_folders: tuple[str, ...] = ()
     rehearse: bool = False
+    baseline: str | None = None
 
     @property
     def time_limit(self) -> float:

@@ -42,6 +42,8 @@ class CheckReport:
     nodes: Sequence["CheckReport"] = ()
     # False where a job was given, and nothing in it was recognised.
     understood: bool = True
+    # What a later run is compared with by `--baseline`.
+    snapshot: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def status(self) -> Status:

@@ -13,7 +13,7 @@ from ..core.results import CheckReport, CheckResult, ProcessRow
 from ..core.text import plain, safe
 
 SCHEMA = 1
-_REPORT_KEYS = ("level", "host", "python", "duration_s", "strict", "understood")
+_REPORT_KEYS = ("level", "host", "python", "duration_s", "strict", "understood", "snapshot")
 _CHECK_KEYS = ("id", "status", "summary", "duration_s", "findings", "details")
 
 
@@ -35,6 +35,7 @@ def to_document(report: CheckReport) -> dict[str, Any]:
         "job": [asdict(row) for row in report.job],
         "understood": report.understood,
         "checks": [_check(check) for check in report.checks],
+        **({"snapshot": report.snapshot} if report.snapshot else {}),
     }
     nodes = {"nodes": [to_document(node) for node in report.nodes]} if report.nodes else {}
     return {**_cleaned(document), **nodes}
