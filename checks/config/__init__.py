@@ -12,7 +12,7 @@ from rldoctor.job.values import Value
 from rldoctor.judging.rules import Inapplicable, NotPositive, Rule, Subject, Undecided, one_of
 from rldoctor.plugin import Check, Context, Finding, Level, Outcome, Severity, frameworks
 
-from . import devices, engines, job_file, keys, links, paths, ray, weights
+from . import devices, engines, job_file, keys, links, paths, ray, ray_variables, weights
 
 # Each rule that met an unknown value.
 Waiting = list[tuple[Undecided, Rule]]
@@ -47,7 +47,11 @@ def _rules_for(process: Process) -> list[Rule]:
     """The framework's own rules and those for any process, in the order of their findings."""
     framework = frameworks().get(process.framework or "")
     own = getattr(framework and framework.part("rules"), "RULES", ())
-    shared = (rule for module in (engines, devices, job_file, ray, links, paths, weights) for rule in module.RULES)
+    shared = (
+        rule
+        for module in (engines, devices, job_file, ray, ray_variables, links, paths, weights)
+        for rule in module.RULES
+    )
     return [*keys.RULES, *(replace(rule, own=True) for rule in own), *shared]
 
 
