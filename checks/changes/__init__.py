@@ -1,7 +1,9 @@
 """What differs from a run that worked, likeliest culprit first."""
 
+from collections.abc import Sequence
+
 from rldoctor.core.text import count, listing
-from rldoctor.plugin import Check, Context, Level, Outcome
+from rldoctor.plugin import Check, Context, Finding, Level, Outcome
 from rldoctor.snapshot import snapshot
 
 from .baseline import read_baseline
@@ -29,9 +31,19 @@ def run(context: Context) -> Outcome:
     differences = sum(len(finding.evidence) for finding in findings if finding.cause != "known-bug")
     summary = f"{count(differences, 'difference') if differences else 'no difference'} from {path}"
     older = "" if baseline.is_whole else ", which is all that this older report holds"
-    commands = list(dict.fromkeys(line for one in findings for line in one.fix.splitlines() if line.startswith("  ")))
-    details = ["To go back:", *commands] if commands else []
-    return Outcome(f"{summary} in {listing(compared) or 'its processes'}{older}", findings, details=details)
+    return Outcome(
+        f"{summary} in {listing(compared) or 'its processes'}{older}", findings, details=_ways_back(findings)
+    )
+
+
+def _ways_back(findings: Sequence[Finding]) -> list[str]:
+    """The text report shows no fix for an `info`, so the commands stand under the summary."""
+    bugs, rest = (
+        [line for one in findings if one.cause == cause for line in one.fix.splitlines() if line.startswith("  ")]
+        for cause in ("known-bug", "changed")
+    )
+    likeliest = ["To undo the likeliest culprit:", bugs[0]] if bugs and bugs[:1] != rest else []
+    return [*likeliest, "To go back:", *rest] if rest else likeliest
 
 
 check = Check("changes", "Changes since a run that worked", run, level=Level.STATIC)
