@@ -65,6 +65,17 @@ RECIPES = {
     ),
 }
 
+# Folders for the PYTHONPATH of the verl environment, which has all else that these need until they ask for GPUs.
+OVERLAYS = {
+    "verl-0.2": ("verl==0.2.0.post2",),
+    "verl-0.5": ("verl==0.5.0",),
+    "verl-0.7": ("verl==0.7.0",),
+    # What verl up to 0.7.0 imports beside.
+    "transformers-4": ("transformers==4.57.6", "huggingface-hub==0.36.0", "datasets==4.4.1", "peft==0.17.1"),
+    "openrlhf-0.8": ("openrlhf==0.8.11",),
+    "openrlhf-0.11": ("openrlhf==0.11.0",),
+}
+
 
 def run(*command: object) -> None:
     subprocess.run([str(word) for word in command], check=True)
@@ -149,14 +160,29 @@ def build(name: str, recipe: Recipe) -> None:
     stamp.write_text(wanted)
 
 
+def build_overlay(name: str, packages: tuple[str, ...]) -> None:
+    home, python = ENVS / name, ENVS / "verl" / "bin" / "python"
+    stamp = home / "recipe.txt"
+    if stamp.exists() and stamp.read_text() == repr(packages):
+        return
+    main(["verl"])
+    shutil.rmtree(home, ignore_errors=True)
+    uv_install(python, "--no-deps", "--compile-bytecode", f"--target={home}", *packages)
+    stamp.write_text(repr(packages))
+
+
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(RECIPES):
-        sys.exit(f"No such environment: {', '.join(sorted(unknown))}. There are: {', '.join(RECIPES)}.")
+    known = [*RECIPES, *OVERLAYS]
+    if unknown := set(names) - set(known):
+        sys.exit(f"No such environment: {', '.join(sorted(unknown))}. There are: {', '.join(known)}.")
     ENVS.mkdir(exist_ok=True)
-    for name in names or RECIPES:
+    for name in names or known:
         with open(ENVS / f"{name}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            build(name, RECIPES[name])
+            if name in RECIPES:
+                build(name, RECIPES[name])
+            else:
+                build_overlay(name, OVERLAYS[name])
 
 
 if __name__ == "__main__":

@@ -1,0 +1,100 @@
+"""Puts made-up completions of the sampled rows through the job's reward."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+
+from rldoctor.probes import rehearsal
+from rldoctor.probes.rehearsal.rewards import warn_if_all_constant
+
+from .reward_fn import COLUMNS
+from .rollouts import Rollouts, score_function
+from .rows import Row
+from .trainer import Trainer
+
+ROWS = 8  # and one of each data source. Few, since a reward may call a paid judge
+_ANY_ANSWER = "I think that the answer is 7."
+
+
+def judge(trainer: Trainer, rollouts: Rollouts, training: Sequence[Row], validation: Sequence[Row]) -> bool:
+    """Whether the reward could be tried."""
+    rehearsal.stage("rewards", cause="user-code")
+    with trainer.own_rollouts_excused():
+        rollouts.start_rewards()
+    function = score_function(rollouts.reward_manager)
+    rows = _scorable(trainer, rollouts, _few(training, ROWS), validating=False)
+
+    def score(texts: Sequence[str]) -> list[object]:
+        with trainer.own_rollouts_excused():
+            return rollouts.scores(rows, texts)
+
+    truths = [rehearsal.ground_truth(row.fields) for row in rows]
+    scores = rehearsal.try_reward(function.__name__, score, truths, at=function)
+    if not scores:
+        return False
+    _scorable(trainer, rollouts, _few(validation, 2), validating=True)
+    warn_if_all_constant([scores])
+    if not trainer.is_v1:
+        _judge_keys(rollouts, function)
+    return True
+
+
+def _few(rows: Sequence[Row], count: int) -> list[Row]:
+    chosen = {rows[place].number: rows[place] for place in rehearsal.spread(len(rows), count)}
+    sources = {row.source for row in chosen.values()}
+    others = {row.source: row for row in rows if row.source not in sources}
+    return [*chosen.values(), *others.values()]
+
+
+def _scorable(trainer: Trainer, rollouts: Rollouts, rows: list[Row], validating: bool) -> list[Row]:
+    """Ends the rehearsal if the reward raises. The v1 trainer drops such rows, and dies only where none is left."""
+    failed: list[tuple[Row, Exception]] = []
+    for batch in [[row] for row in rows] if trainer.is_v1 else filter(None, [rows]):
+        try:
+            with trainer.own_rollouts_excused():
+                rollouts.scores(batch, [_ANY_ANSWER] * len(batch), validating)
+        except Exception as error:
+            if rehearsal.excused(error):
+                return rows
+            failed += [(row, error) for row in batch]
+    if not failed:
+        return rows
+    (row, first), kind = failed[0], "validation" if validating else "training"
+    if len(failed) == len(rows):
+        function = score_function(rollouts.reward_manager)
+        cause, during = _cause(first), f"verl was scoring {kind} rows, with the completion {_ANY_ANSWER!r}."
+        rehearsal.fail(first, at=function if cause == "user-code" else None, cause=cause, during=during)
+    rehearsal.finding(
+        _cause(first),
+        "warn",
+        f"The reward raises on {len(failed)} of {len(rows)} sampled {kind} rows. verl logs that, and goes on without "
+        "them.",
+        evidence=[f"row {row.number} (data_source {row.source!r}): {type(first).__name__}: {first}"],
+        fix="Mend those rows, or let the reward score them.",
+    )
+    dropped = {row.number for row, _ in failed}
+    return [row for row in rows if row.number not in dropped]
+
+
+def _cause(error: Exception) -> str:
+    """A row lacks a column that verl reads, or verl has no scorer for its source. All else is the reward's fault."""
+    module = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1].f_globals.get("__name__", "")
+    lacks_column = isinstance(error, KeyError) and str(error).strip("'") in COLUMNS
+    no_scorer = module.startswith("verl.utils.reward_score") or isinstance(error, NotImplementedError)
+    return "dataset-format" if lacks_column or no_scorer else "user-code"
+
+
+def _judge_keys(rollouts: Rollouts, function: object) -> None:
+    """The trainers before v1 collect each key over a whole batch, and raise where a row lacks one."""
+    if len(rollouts.extra_keys) < 2:
+        return
+    uneven = sorted(frozenset.union(*rollouts.extra_keys) - frozenset.intersection(*rollouts.extra_keys))
+    rehearsal.finding(
+        "user-code",
+        "warn",
+        f"The reward returns {', '.join(map(repr, uneven))} for some completions only. verl raises when both kinds "
+        "meet in one batch.",
+        fix="Return the same keys for every completion.",
+        at=function,
+    )
