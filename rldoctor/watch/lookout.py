@@ -1,24 +1,29 @@
 """Read the running job's output for signs of life, and for the failures that never crash."""
 
+import re
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 
-from ..logs import Diagnosis
+from ..logs import Diagnosis, Monitor
 
 # Time in which we did not look, being stopped by Ctrl-Z or held up by a slow reader, is not the job's.
 _LONGEST_STEP_S = 1.0
 # Reading must never slow the job down, so it may take this share of the time, after a first allowance.
 _SHARE_OF_TIME = 0.2
 _ALLOWANCE_S = 2.0
+_BAR = re.compile(rb"\| *([\d.]{1,12}[kMG]?/[\d.]{1,12}[kMG]?) \[\d")
 
 
 class Lookout:
-    """Until the job has shown progress, any output is a sign of life. From then on only progress is."""
+    """Until the job has shown progress, any output is a sign of life. From then on only progress or a moving bar is."""
 
     def __init__(self, cause_folders: Sequence[str], on_trouble: Callable[[Diagnosis], None]) -> None:
         self.has_progressed = False
         self._told: set[str] = set()
+        self._monitors: dict[int | str, Monitor] = defaultdict(lambda: Monitor(cause_folders=cause_folders))
+        self._bar_positions: deque[bytes] = deque(maxlen=16)
         self._lock = threading.Lock()
         self._on_trouble = on_trouble
         self._idle_s = 0.0
@@ -26,12 +31,28 @@ class Lookout:
         self._last_look = time.monotonic()
 
     def read(self, stream: int | str, block: bytes) -> None:
-        """Take the next block of a stream or a file. Each kind of trouble is told once."""
+        """Take the next block of a stream or a file."""
         with self._lock:
-            if block:
+            if self._spare_s <= 0:
+                self._idle_s = 0.0  # it may hold progress
+                return
+            started = time.thread_time()
+            news = self._monitors[stream].feed(block)
+            self._spare_s -= time.thread_time() - started
+            self.has_progressed |= news.progressed
+            if news.progressed or self._a_bar_moved(block) or not self.has_progressed:
                 self._idle_s = 0.0
+            for trouble in news.troubles:
+                self.tell(trouble)
+
+    def _a_bar_moved(self, block: bytes) -> bool:
+        """Validation and saving show no steps. A bar that is only drawn again has not moved."""
+        new = [position for position in set(_BAR.findall(block[-4096:])) if position not in self._bar_positions]
+        self._bar_positions += new
+        return bool(new)
 
     def tell(self, trouble: Diagnosis) -> None:
+        """Pass it on, unless its cause has been told already."""
         if trouble.cause not in self._told:
             self._told.add(trouble.cause)
             self._on_trouble(trouble)

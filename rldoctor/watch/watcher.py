@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..children.workspace import Workspace
 from ..core.text import duration, one_line, safe
-from ..logs import Diagnosis, Explanation
+from ..logs import Diagnosis, Ending, Explanation
 from .logfiles import LogFile, LogFiles
 from .lookout import Lookout
 from .postmortem import Baseline, with_machine_evidence
@@ -18,6 +18,7 @@ from .record import Record
 from .supervisor import Exit, Supervisor
 
 HUNG = 124  # as timeout(1) exits
+_SILENT_FAILURES = ("rollout-mismatch", "no-learning-signal")
 _READ_EVERY_S = 0.1
 _MOST_BEHIND = 8 << 20
 
@@ -136,8 +137,8 @@ class _Watcher:
         end_job(pid, self._token)
 
     def _tell_of_trouble(self, trouble: Diagnosis) -> None:
-        lines = [f"rldoctor: the job's metrics show {trouble.cause}. {trouble.message}", f"Fix: {trouble.fix}"]
-        self._say(safe("\n" + "\n".join(lines)))
+        signs = "".join(f"\n  {one_line(evidence.text, 200)}" for evidence in trouble.evidence[:1])
+        self._say(safe(f"\nrldoctor: {trouble.cause}: {trouble.message}{signs}\nFix: {trouble.fix}"))
 
     def _tell_of_exit(self, exited: Exit) -> None:
         if exited.status:
@@ -146,7 +147,9 @@ class _Watcher:
             self._say("rldoctor: the command has exited. What it left running goes on printing, but is not watched.")
         try:
             told = self._record.explain(self._baseline.at)
-            if not exited.status and not (told.root_cause and not told.finished):
+            if not exited.status and told.ending not in (Ending.CRASHED, Ending.KILLED):
+                if told.root_cause and told.root_cause.cause in _SILENT_FAILURES:
+                    self._lookout.tell(told.root_cause)
                 return
             if not exited.status:
                 self._say(

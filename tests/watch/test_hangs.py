@@ -54,6 +54,28 @@ def test_a_hung_job_is_ended_with_its_daemons_after_its_stacks_are_shown(tmp_pat
     assert [is_gone(int(pid)) for pid in run.out.split()] == [True, True]
 
 
+STEP = "echo \"{'loss': 0.$n, 'grad_norm': 0.5, 'epoch': 0.$n}\""
+BAR = 'printf "Validating:  5%%|#  | $n/900 [00:01<00:09,  9.00it/s]\\r"'
+HEARTBEAT = "echo 'INFO Engine 000: Avg prompt throughput: 0.0 tokens/s, Avg generation throughput: 0.0 tokens/s'"
+
+
+@pytest.mark.parametrize(
+    ("before", "again", "status"),
+    [
+        (STEP, HEARTBEAT, 124),
+        (STEP, BAR.replace("$n", "7"), 124),
+        (STEP, STEP, 0),
+        (STEP, BAR, 0),
+        ("echo loading", HEARTBEAT, 0),
+    ],
+)
+def test_once_a_job_has_progressed_heartbeats_are_no_sign_of_life(before, again, status):
+    rounds = 600 if status else 12
+    job = f"for n in 1 2; do {before}; done; for n in $(seq 3 {rounds}); do {again}; sleep 0.3; done"
+    run = rldoctor(*RUN, "--hang-after", 2, "--kill-hung", "--", "sh", "-c", job)
+    assert (run.code, "no progress for 2.0 s" in run.err) == (status, bool(status))
+
+
 def test_a_job_that_prints_only_to_its_own_log_has_not_hung(tmp_path):
     job = "for n in $(seq 20); do echo loading; sleep 0.2; done > train.log"
     run = rldoctor(*RUN, "--hang-after", 2, "--kill-hung", "--", "sh", "-c", job, cwd=tmp_path)
