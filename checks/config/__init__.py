@@ -12,7 +12,7 @@ from rldoctor.job.values import Value
 from rldoctor.judging.rules import Inapplicable, NotPositive, Rule, Subject, Undecided, one_of
 from rldoctor.plugin import Check, Context, Finding, Level, Outcome, Severity, frameworks
 
-from . import devices, engines, job_file, keys, links, paths, ray, ray_variables, weights
+from . import devices, engines, job_file, keys, links, paths, ray, ray_variables, trackers, weights
 
 # Each rule that met an unknown value.
 Waiting = list[tuple[Undecided, Rule]]
@@ -49,7 +49,7 @@ def _rules_for(process: Process) -> list[Rule]:
     own = getattr(framework and framework.part("rules"), "RULES", ())
     shared = (
         rule
-        for module in (engines, devices, job_file, ray, ray_variables, links, paths, weights)
+        for module in (engines, devices, job_file, ray, ray_variables, links, paths, trackers, weights)
         for rule in module.RULES
     )
     return [*keys.RULES, *(replace(rule, own=True) for rule in own), *shared]

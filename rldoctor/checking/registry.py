@@ -14,7 +14,9 @@ GROUP = "rldoctor.checks"
 _BUILT_IN_PACKAGE = "rldoctor_checks."
 # In the report's order; other checks follow by name. Knowing the levels spares a run the import of what it would skip.
 _BUILT_IN = {
-    **dict.fromkeys(("config", "packages", "bugs", "executor", "memory", "changes"), Level.STATIC),
+    **dict.fromkeys(
+        ("config", "packages", "bugs", "executor", "memory", "data", "model", "code", "changes"), Level.STATIC
+    ),
     "ports": Level.QUICK,
     "proxy": Level.STATIC,
     **dict.fromkeys(("network", "limits", "gpus", "oom", "server"), Level.QUICK),

@@ -19,7 +19,7 @@ from ...judging.check import Context
 from .orders import Done, Order
 
 # It judges the job's own settings, which are the same everywhere.
-COORDINATOR_CHECKS = ("config", "bugs", "changes", "rehearsal")
+COORDINATOR_CHECKS = ("config", "data", "model", "code", "bugs", "changes", "rehearsal")
 
 
 @dataclass(frozen=True)
