@@ -14,6 +14,9 @@ from rldoctor.plugin import Check, Context, Finding, Level, Outcome, Severity, f
 
 from . import devices, engines, job_file, keys, links, paths, ray, ray_variables, trackers, weights
 
+LATER_RULES = tuple(
+    rule for module in (engines, devices, job_file, ray, ray_variables, links, paths, trackers, weights) for rule in module.RULES
+)
 # Each rule that met an unknown value.
 Waiting = list[tuple[Undecided, Rule]]
 _NOT_RECOGNISED = "found no trainer or rollout server of a framework that rldoctor knows"
@@ -46,13 +49,9 @@ def run(context: Context) -> Outcome:
 def _rules_for(process: Process) -> list[Rule]:
     """The framework's own rules and those for any process, in the order of their findings."""
     framework = frameworks().get(process.framework or "")
-    own = getattr(framework and framework.part("rules"), "RULES", ())
-    shared = (
-        rule
-        for module in (engines, devices, job_file, ray, ray_variables, links, paths, trackers, weights)
-        for rule in module.RULES
-    )
-    return [*keys.RULES, *(replace(rule, own=True) for rule in own), *shared]
+    is_read = not (process.settings and process.settings.unread)
+    own = getattr(framework.part("rules"), "RULES", ()) if framework and is_read else ()
+    return [*keys.RULES, *(replace(rule, own=True) for rule in own), *LATER_RULES]
 
 
 def _judge(context: Context, process: Process, rules: Iterable[Rule]) -> tuple[list[Finding], Waiting]:
@@ -67,7 +66,12 @@ def _judge(context: Context, process: Process, rules: Iterable[Rule]) -> tuple[l
         except Undecided as unknown:
             waiting.append((unknown, rule))
         except NotPositive as wrong:
-            findings.append(_not_positive(subject, wrong.value))
+            is_forks = rule.own and process.settings and process.settings.own_rules  # there 0 may mean "none"
+            findings += (
+                []
+                if is_forks
+                else [_not_positive(Subject(context, process, replace(rule, rests_on=None)), wrong.value)]
+            )
     return findings, waiting
 
 

@@ -24,6 +24,7 @@ def _runs_on_cpu(subject: Subject, process: Process) -> bool:
 
 
 def enough_gpus(subject: Subject) -> Faults:
+    """A process takes no more GPUs than `CUDA_VISIBLE_DEVICES` or Slurm gives it."""
     process = subject.process
     if process.framework is None or process.role is Role.RAY or process.placement_groups:
         raise Inapplicable
@@ -88,6 +89,7 @@ def _sizes_itself(process: Process) -> bool:
 
 
 def separate_gpus(subject: Subject) -> Faults:
+    """A trainer and its server have separate GPUs, and two engines on one GPU ask for no more than all of it."""
     process = subject.process
     if not _is_placed_by_script(subject, process):
         return

@@ -29,6 +29,7 @@ _SAVER_REFUSES, _SGLANG_PINS_THAT_SAVER = Version("0.0.9rc1"), Version("0.5.3")
 
 
 def heads_divide(subject: Subject) -> Faults:
+    """TP divides the attention heads, and divides or is a multiple of the key-value heads."""
     engine = engine_of(subject)
     # Under DP attention, SGLang splits the heads among fewer GPUs than TP.
     if any("attention" in origin.setting for origin in engine.unmodelled) or (tp := subject.size(engine.tp)) == 1:
@@ -44,6 +45,7 @@ def heads_divide(subject: Subject) -> Faults:
 
 
 def length_fits_model(subject: Subject) -> Faults:
+    """The engine's length is within the model's context."""
     engine = engine_of(subject)
     if engine.has_own_length_rules or is_reshaped(engine):
         return
@@ -64,6 +66,7 @@ def length_fits_model(subject: Subject) -> Faults:
 
 
 def allocator_allows_sleep(subject: Subject) -> Faults:
+    """An engine that sleeps has no `expandable_segments:True`, in the releases that refuse it."""
     engine, setting = engine_of(subject), worker_variable(subject, ALLOCATOR)
     refusal = _sglang_refusal(subject) if engine.kind == "sglang" else _vllm_refusal(subject)
     if setting is None or refusal is None:
@@ -103,6 +106,7 @@ def _sglang_refusal(subject: Subject) -> tuple[str, bool]:
 
 
 def devices_are_numbers(subject: Subject) -> Faults:
+    """`CUDA_VISIBLE_DEVICES` holds no UUIDs, before vLLM 0.24."""
     engine_of(subject, "vllm")
     version, setting = vllm_version(subject), worker_variable(subject, VARIABLE)
     if version and version < Version("0.24") and (known(setting) or "").strip().startswith(("GPU-", "MIG-")):
@@ -115,6 +119,7 @@ def devices_are_numbers(subject: Subject) -> Faults:
 
 
 def internal_port_is_a_number(subject: Subject) -> Faults:
+    """`VLLM_PORT` is no URL."""
     engine_of(subject, "vllm")
     setting = worker_variable(subject, "VLLM_PORT")
     if "://" in (known(setting) or ""):
@@ -123,6 +128,7 @@ def internal_port_is_a_number(subject: Subject) -> Faults:
 
 
 def memory_share_is_a_fraction(subject: Subject) -> Faults:
+    """vLLM's memory share is a fraction."""
     share = engine_of(subject, "vllm").memory_utilization
     if share and share.value is not None and not 0 < share.value <= 1:
         meant = share.value / 100 if 1 < share.value <= 100 else 0.9

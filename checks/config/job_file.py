@@ -9,7 +9,7 @@ from rldoctor.judging.rules import Faults, Rule, Subject
 
 
 def ranks_fit(subject: Subject) -> Faults:
-    """For a program that takes the GPUs of its own node."""
+    """A program in a job file takes no more GPUs on its node than the file asks for."""
     process = subject.process
     if not subject.context.job.elsewhere or process.role is Role.RAY or process.needs_ray:
         return
@@ -23,6 +23,7 @@ def ranks_fit(subject: Subject) -> Faults:
 
 
 def nodes_fit(subject: Subject) -> Faults:
+    """A launcher waits for no more nodes than its job file starts."""
     process = subject.process
     if process.needs_ray or process.nodes is None or not (given := known(process.allotted_nodes)):
         return
@@ -33,6 +34,7 @@ def nodes_fit(subject: Subject) -> Faults:
 
 
 def ray_has_enough(subject: Subject) -> Faults:
+    """The Ray cluster that a job file starts has the GPUs that its trainer asks for."""
     process = subject.process
     size, nodes = process.allotted_gpus, process.allotted_nodes
     if not (subject.context.job.elsewhere and process.placement_groups and size):

@@ -9,6 +9,7 @@ _MOST_SINGLY = 3
 
 
 def refused_keys(subject: Subject) -> Faults:
+    """Every key is one that the release takes, and every config file parses."""
     for doubt in dict.fromkeys(refusal.doubt for refusal in subject.settings.refusals):
         refusals = [refusal for refusal in subject.settings.refusals if refusal.doubt == doubt]
         for group in [refusals] if len(refusals) > _MOST_SINGLY else [[refusal] for refusal in refusals]:
@@ -38,6 +39,7 @@ def _change(refusal: Refusal) -> str:
 
 
 def model_is_named(subject: Subject) -> Faults:
+    """The model's name is not empty."""
     if (model := subject.process.model) and model.value == "" and not model.origin.default:
         message = f"{model.origin.setting} is empty, so the {subject.process.name} has no model to load."
         yield subject.fault(message, one_of(assignment(model.origin, "PATH_OR_NAME")), about=model)

@@ -31,6 +31,7 @@ def _port_evidence(process: Process, port: Port) -> Evidence:
 
 
 def separate_ports(subject: Subject) -> Faults:
+    """No two processes that run together on a node listen on one port, hidden ports included."""
     process = subject.process
     earlier = list(_bound(subject, process))
     taken = {known(port.number) for other in subject.processes for port in other.ports}
@@ -74,6 +75,7 @@ def _may_be_meant(caller: Process, server: Process) -> bool:
 
 
 def calls_are_answered(subject: Subject) -> Faults:
+    """A trainer, or `ray job submit`, calls the port that the job's server listens on, while that runs."""
     process = subject.process
     for call in (call for call in process.calls if call.service is not Service.REWARD and not call.guess):
         offers = [(other, port) for other in subject.processes if (port := port_for(other, call.service))]

@@ -30,7 +30,10 @@ class _Missing:
 
 
 def paths_exist(subject: Subject) -> Faults:
-    """Judges all the job's processes at the first, since a sweep names dozens of paths and deserves one warning."""
+    """Data, scripts and local models exist, unless an earlier step may make them. Only a model can fail, from `quick`.
+
+    Judges all the job's processes at the first, since a sweep names dozens of paths and deserves one warning.
+    """
     if subject.earlier:
         return
     absent: dict[str, dict[str, _Missing]] = defaultdict(dict)

@@ -20,6 +20,7 @@ _TOKEN_BY_DEFAULT = (2, 61)
 
 
 def node_has_its_gpus(node: Subject) -> Faults:
+    """`ray start --num-gpus` declares no more GPUs than it can see."""
     gpus = node.process.gpus
     if node.process.role is not Role.RAY or gpus is None:
         return
@@ -35,7 +36,10 @@ def node_has_its_gpus(node: Subject) -> Faults:
 
 
 def entrypoint_fits(job: Subject) -> Faults:
-    """`ray job submit` waits until one node has what its entry point asks for."""
+    """A Ray job's entry point asks for no more CPUs or GPUs than `ray start` declares.
+
+    `ray job submit` waits until one node has what its entry point asks for.
+    """
     process = job.process
     head = ray_head_of(process, job.processes)
     if not (head and head.program) or ray_workers(job, head):
@@ -48,7 +52,10 @@ def entrypoint_fits(job: Subject) -> Faults:
 
 
 def node_has_a_token(node: Subject) -> Faults:
-    """`ray.init()` makes itself a token, and `ray start` doesn't."""
+    """From `quick`: `ray start` has an authentication token, on Ray 2.61+ or with `RAY_AUTH_MODE=token`.
+
+    `ray.init()` makes itself a token, and `ray start` doesn't.
+    """
     process, context = node.process, node.context
     if process.role is not Role.RAY or process.has_own_packages or process.remote:
         return

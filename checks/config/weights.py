@@ -29,6 +29,7 @@ def _sees_the_disk(subject: Subject) -> bool:
 
 
 def offline_model_is_cached(subject: Subject) -> Faults:
+    """From `quick`: an offline job's model is in the cache."""
     process, name = subject.process, known(subject.process.model)
     offline = offline_switch(process)
     if not (offline and name and is_hub_name(name) and _sees_the_disk(subject)):
@@ -65,6 +66,7 @@ def _damage(path: Path) -> str:
 
 
 def weights_are_whole(subject: Subject) -> Faults:
+    """From `quick`: the model's safetensors files are whole."""
     process = subject.process
     model = model_of(process) if _sees_the_disk(subject) else None
     if model is None or process.files.may_create(str(model.folder)):
@@ -78,6 +80,7 @@ def weights_are_whole(subject: Subject) -> Faults:
 
 
 def checkpoint_holds_weights(subject: Subject) -> Faults:
+    """A checkpoint to resume from holds weights (warns)."""
     process = subject.process
     for named in process.paths if is_judged_here(process) else ():
         folder = resolve(named.path.value or "", process.cwd) if named.use is PathUse.CHECKPOINT else None

@@ -58,6 +58,8 @@ class NotPositive(Exception):
 
 @dataclass(frozen=True)
 class Rule:
+    """One demand on a process. The first paragraph of its judge's docstring states it, for docs/rules.md."""
+
     cause: str
     topic: str  # completes "Could not judge ..."
     judge: Callable[["Subject"], Iterable[Finding]]

@@ -106,6 +106,16 @@ def test_a_projects_own_config_is_followed(project, path, config):
     assert "tools.turns" in project.judge(f"{job} tools.turnz=2", verl="0.7.0").failure.fix
 
 
+def test_verls_own_config_does_not_stand_in_for_one_that_is_elsewhere(project):
+    verdict = project.judge(f"{JOB} --config-path=YOUR/PATH --config-name=ppo_trainer {R}.beams=2", verl="0.7.0")
+    assert verdict.outcome.status == "skip"
+
+
+@pytest.mark.parametrize(("assignment", "said"), [("MODEL=", "config-key"), ("MODEL=${MODEL:-}", "")])
+def test_a_model_that_the_user_has_yet_to_supply_is_not_empty(project, assignment, said):
+    assert project.judge(f"{assignment}\n{JOB} {M}.path=$MODEL", verl="0.7.0").said == said
+
+
 def test_a_config_that_is_not_found_is_no_pass(project):
     outcome = project.judge(own_entry(project, "defaults: [elsewhere]"), verl="0.7.0").outcome
     assert (outcome.status, "elsewhere was not found" in outcome.summary) == ("skip", True)

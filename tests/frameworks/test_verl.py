@@ -225,7 +225,7 @@ def test_a_recipe_with_a_trainer_of_its_own_only_warns(project, body, said):
         (EXPANDABLE, f"{R}.free_cache_engine=False", ""),
         (EXPANDABLE, f"{R}.name=sglang", "allocator-conflict?"),
         (EXPANDABLE, f"{R}.name=sglang +{R}.engine_kwargs.sglang.enable_memory_saver=False", ""),
-        (f"ray start --head\n{EXPANDABLE}", "", ""),
+        (f"ray start --head\n{EXPANDABLE}", "", "config-key?"),  # it comes too late to reach the workers
     ],
 )
 def test_ray_and_its_workers(project, before, overrides, said):

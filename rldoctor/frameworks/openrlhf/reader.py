@@ -205,8 +205,8 @@ def _read_settings(launch: Launch, installed: Installed) -> Settings | None:
     entry = installed.entry_file(launch)
     settings = _settings(launch, openrlhf, _copied_parser(entry, openrlhf))
     own_rules = f"{launch.target.text} is a copy of OpenRLHF's entry point, which may have other rules"
-    unread = "" if entry else f"{launch.target.text}, which was not found, may have other defaults"
-    return replace(settings, own_rules=own_rules, own_defaults=unread, own_code=(entry,) if entry else ())
+    unread = "" if entry else f"its entry point {launch.target.text} was not found"
+    return replace(settings, own_rules=own_rules, unread=unread, own_code=(entry,) if entry else ())
 
 
 def read(launch: Launch, installed: Installed) -> Process | None:
@@ -229,6 +229,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
     return replace(
         process,
         framework="openrlhf",
+        unread=settings.unread,
         uses_ray=True,
         loads=("flash-attn",),
         no_pipeline=NoPipeline.for_lack_of_an_option("OpenRLHF"),

@@ -79,7 +79,8 @@ class ConfigFiles:
             return ConfigFile(values, {".".join(parts): file.origin(*parts) for parts in keys})
         if self._user_folders and name == self._root:
             return None  # a config of the user's may be named like one of verl's
-        groups = (self._verl.group(f"{folder}/{name}") for folder in self._own_folders)
+        folders = self._own_folders[:1] if name == self._root else self._own_folders
+        groups = (self._verl.group(f"{folder}/{name}") for folder in folders)
         return next((ConfigFile(group) for group in groups if group is not None), None)
 
     def _add(self, place: str, home: str) -> None:

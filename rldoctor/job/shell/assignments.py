@@ -9,7 +9,7 @@ from ..pieces import HOLE, Extent, Piece, Text, as_bash_sees, cut, literal, unkn
 from ..values import Origin, Value
 from .expansion import Expander, placed
 from .fields import is_no_word
-from .nodes import ArrayLiteral, Literal, Part, Parts, Quoted, Word
+from .nodes import ArrayLiteral, Literal, Parameter, Part, Parts, Quoted, Word
 from .parameters import key_of
 from .state import State, Status, Variable
 
@@ -46,6 +46,10 @@ def assigned_value(shell: Expander, assignment: Assignment) -> Text:
     own = f"${assignment.name} is not set"
     parts = tuple(part for each in assignment.value for part in _homes_in_list(shell, each))
     text = shell.text(parts)
+    inner = parts[0].parts if len(parts) == 1 and isinstance(parts[0], Quoted) else parts
+    is_own = len(inner) == 1 and isinstance(inner[0], Parameter) and inner[0].name == assignment.name
+    if is_own and not with_holes(text) and shell.state.look_up(assignment.name) is None:
+        text = unknown_text(own, Extent.UNSET)  # `X=${X:-}` leaves it to the user, as `$X` does
     kept = tuple(piece for piece in text if not (piece.unknown and piece.unknown.why == own))
     return placed(kept or text, assignment.place)
 

@@ -30,10 +30,11 @@ def _pairs_that_fit(settings: Settings, gpus: int) -> str:
 
 
 def fits_the_cluster(job: Subject) -> Faults:
+    """The roles and engines, after colocation, fit Ray's GPUs (warns, unless Slurm fixes the nodes)."""
     size, source, head = node_size(job)
     cluster, layout = known_nodes(job, head), shares(job.settings)
     total, given = sum(job.afresh().need(share.gpus) for share in layout), size * (cluster or 1)
-    if total <= given:
+    if total <= given or job.settings.own_rules:  # a copy may start other roles
         return
     parts = [f"{listing(share.roles)} {share.gpus.value}" for share in layout]
     evidence = [mention(share.gpus.origin, f"{part} GPUs") for share, part in zip(layout, parts, strict=True)]

@@ -51,6 +51,7 @@ def _copy_size(job: Subject) -> int:
 
 
 def models_are_named(job: Subject) -> Faults:
+    """A model is named, and a reward model, function or server."""
     needed = {"actor.model_name_or_path": "the model to train"}
     if "reward" in _roles(job):
         needed["reward.model_name_or_path"] = f"a reward model, or {job.settings.spell('reward.remote_url')}"
@@ -64,7 +65,10 @@ def models_are_named(job: Subject) -> Faults:
 
 
 def rewards_come_from_code(job: Subject) -> Faults:
-    """Evaluation and filtering can't use a reward model that the job holds itself."""
+    """Evaluation and dynamic filtering have a reward function or server, from 0.7.
+
+    Evaluation and filtering can't use a reward model that the job holds itself.
+    """
     key = "eval.dataset" if job.text("eval.dataset") else "algo.dynamic_filtering_enable"
     if (job.text(key) or "False") != "False" and "reward" in _roles(job):
         flag, remote = job.settings.spell(key), job.settings.spell("reward.remote_url")
@@ -73,6 +77,7 @@ def rewards_come_from_code(job: Subject) -> Faults:
 
 
 def needs_async(job: Subject) -> Faults:
+    """Partial rollouts and over-sampling have async training, from 0.10."""
     partial, larger = "train.partial_rollout_enable", "rollout.vllm_generate_batch_size"
     if job.on("train.async_enable"):
         return
@@ -84,12 +89,14 @@ def needs_async(job: Subject) -> Faults:
 
 
 def engines_are_given(job: Subject) -> Faults:
+    """Packing has vLLM engines."""
     if job.process.engine is None and job.on("ds.packing_samples") and not job.settings.refusals:
         message = f"OpenRLHF refuses {job.settings.spell('ds.packing_samples')} without vLLM engines."
         yield job.fault(message, one_of(job.edit(ENGINES, 1)), about="ds.packing_samples")
 
 
 def colocated_pairs(job: Subject) -> Faults:
+    """Colocated pairs have the same nodes x GPUs."""
     roles, pairs = _roles(job), []
     if "ref" in roles and (job.on("train.colocate_actor_ref") or job.on("train.colocate_all")):
         pairs.append(("actor", "ref"))
@@ -107,6 +114,7 @@ def colocated_pairs(job: Subject) -> Faults:
 
 
 def colocated_engines(job: Subject) -> Faults:
+    """With all models colocated and no async training, engines x TP equals the actor's GPUs."""
     if not job.on("train.colocate_all") or job.on("train.async_enable") or job.process.engine is None:
         return
     actor, engines, tp = _gpus(job, "actor"), job.size(ENGINES), job.size(job.process.engine.tp)
@@ -123,6 +131,7 @@ def colocated_engines(job: Subject) -> Faults:
 
 
 def roles_fit_the_actors_gpus(job: Subject) -> Faults:
+    """A critic or reward model that is colocated with the actor asks for no more GPUs (warns)."""
     if not job.on("train.colocate_all") or job.on("train.colocate_critic_reward"):
         return
     for role in (role for role in _roles(job) if role in ("critic", "reward")):
@@ -134,7 +143,7 @@ def roles_fit_the_actors_gpus(job: Subject) -> Faults:
 
 
 def early_ratios(job: Subject) -> Faults:
-    """Up to 0.7.0 each actor rank called a critic rank and engines of its own."""
+    """Up to 0.7.0, the critic's GPUs divide the actor's, and of engines and actor one divides the other."""
     if not job.does(_CRITIC_DIVIDES_ACTOR):
         return
     actor = _gpus(job, "actor")
@@ -150,6 +159,7 @@ def early_ratios(job: Subject) -> Faults:
 
 
 def training_layout(job: Subject) -> Faults:
+    """Ring attention x DeepSpeed TP divides each role's GPUs."""
     if (size := _copy_size(job)) == 1:
         return
     for role in _roles(job):
@@ -160,12 +170,14 @@ def training_layout(job: Subject) -> Faults:
 
 
 def sleep_with_async(job: Subject) -> Faults:
+    """Async training has no vLLM sleep."""
     if job.on("train.async_enable") and job.on("train.colocate_all") and job.on("vllm.enable_sleep"):
         fix = "Remove:" + to_paste(job.settings.spell("vllm.enable_sleep"))
         yield job.fault("OpenRLHF refuses vLLM's sleep mode in async training.", fix, about="vllm.enable_sleep")
 
 
 def samples_per_prompt(job: Subject) -> Faults:
+    """Estimators that compare samples, and dynamic filtering, get more than one a prompt."""
     estimator, filters = job.text(ESTIMATOR) or "", job.on("algo.dynamic_filtering_enable")
     if (estimator in _GROUPED or filters) and job.size(SAMPLES) == 1:
         refused = filters or job.release.since(_GROUPED[estimator])
@@ -176,6 +188,7 @@ def samples_per_prompt(job: Subject) -> Faults:
 
 
 def rollout_batch(job: Subject) -> Faults:
+    """A rollout gives each actor rank at least one micro batch; up to 0.7.0, the GPUs divide it."""
     key, micro_key = "rollout.batch_size", "rollout.micro_batch_size"
     batch, gpus = job.size(key), _gpus(job, "actor")
     if batch % gpus and job.does(_ROLLOUT_DIVIDES):
@@ -194,6 +207,7 @@ def rollout_batch(job: Subject) -> Faults:
 
 
 def train_batch(job: Subject) -> Faults:
+    """Without dynamic batching, the train batch is a multiple of micro batch x ranks."""
     key = "train.batch_size"
     if job.on("train.dynamic_batch_enable"):
         return

@@ -15,7 +15,10 @@ _TRANSFER_FLAG = """--weight-transfer-config '{"backend": "nccl"}'"""
 
 
 def completions_fit(trainer: Subject) -> Faults:
-    """TRL asks for its lengths whatever the engine was started with."""
+    """Prompt and completion fit the engine's length (warns).
+
+    TRL asks for its lengths whatever the engine was started with.
+    """
     server = server_of(trainer.process, trainer.processes)
     engine = (server or trainer.process).engine
     if trainer.process.role is not Role.TRAINER or engine is None or is_reshaped(engine):
@@ -34,7 +37,10 @@ def completions_fit(trainer: Subject) -> Faults:
 
 
 def replicas_of_dense_model(server: Subject) -> Faults:
-    """TRL's own server runs its replicas offline, which vLLM keeps for mixtures of experts."""
+    """Up to 1.10, `trl vllm-serve` has no data parallelism for a dense model on vLLM 0.14+.
+
+    TRL's own server runs its replicas offline, which vLLM keeps for mixtures of experts.
+    """
     engine, version = engine_of(server), vllm_version(server)
     if server.process.role is not Role.SERVER or server.release.since("1.11") or not version:
         return
@@ -46,6 +52,7 @@ def replicas_of_dense_model(server: Subject) -> Faults:
 
 
 def server_speaks_protocol(trainer: Subject) -> Faults:
+    """The server is `trl vllm-serve`, or from 1.11 a `vllm serve` with its weight-transfer routes on."""
     server, sync = server_of(trainer.process, trainer.processes), trainer.process.sync
     if server is None or sync is None or server.program is None:
         raise Inapplicable
@@ -71,6 +78,7 @@ def _in_dev_mode(trainer: Subject, server: Process) -> bool:
 
 
 def same_model(trainer: Subject) -> Faults:
+    """Trainer and server hold models of one shape."""
     server = server_of(trainer.process, trainer.processes)
     if server is None or server.model is None or known(server.model) == known(trainer.process.model):
         return

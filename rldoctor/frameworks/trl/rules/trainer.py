@@ -34,12 +34,14 @@ def _generations(trainer: Subject) -> int:
 
 
 def enough_generations(trainer: Subject) -> Faults:
+    """`num_generations` is at least 2 (GRPO from 0.15, RLOO from 0.22)."""
     if (generations := _generations(trainer)) < 2:
         message = f"TRL compares the completions of each prompt, so it refuses {GENERATIONS} {generations}."
         yield trainer.fault(message, one_of(trainer.edit(GENERATIONS, 2)))
 
 
 def generation_batch(trainer: Subject) -> Faults:
+    """`num_generations` divides the generation batch, which is a whole number of global batches."""
     if (generations := _generations(trainer)) < 2:
         return
     modern = trainer.release.since("0.18")
@@ -87,6 +89,7 @@ def _stated_generation_batch(trainer: Subject, generations: int) -> Faults:
 
 
 def evaluation_batch(trainer: Subject) -> Faults:
+    """With evaluation on, the generations divide the evaluation batch (warns on 0.20 and 0.21)."""
     generations, key = _generations(trainer), GENERATIONS
     if trainer.text("eval_strategy") in (None, "no", "False", "false") or generations < 2:
         return
@@ -105,6 +108,7 @@ def evaluation_batch(trainer: Subject) -> Faults:
 
 
 def colocated_layout(trainer: Subject) -> Faults:
+    """In colocate mode, TP divides the processes."""
     engine = trainer.process.engine
     if engine is None or not engine.colocated or (tp := trainer.size(engine.tp)) == 1:
         return
@@ -116,6 +120,7 @@ def colocated_layout(trainer: Subject) -> Faults:
 
 
 def rollout_mode_is_meant(trainer: Subject) -> Faults:
+    """`vllm_mode` is valid, and a server that is named or started is used (warns; it is `colocate` from 1.0)."""
     settings = trainer.settings
     if settings.program == SERVER:
         return
@@ -143,7 +148,7 @@ def rollout_mode_is_meant(trainer: Subject) -> Faults:
 
 
 def spare_gpu(trainer: Subject) -> Faults:
-    """Before 0.16, vLLM took the GPU after the trainer's last."""
+    """Before 0.16, one GPU is left for vLLM after the trainer's."""
     if trainer.release.since("0.16") or trainer.settings.program != "grpo" or not trainer.on("use_vllm"):
         return
     if trainer.text("vllm_device") == "auto":
@@ -155,7 +160,7 @@ def spare_gpu(trainer: Subject) -> Faults:
 
 
 def master_port_is_a_number(trainer: Subject) -> Faults:
-    """Only 0.24 and later understand `auto`, and only where no launcher sets the variable."""
+    """Before 0.24, `MASTER_PORT` is a number for a colocated trainer with no launcher."""
     process, launchers = trainer.process, trainer.process.program.launchers if trainer.process.program else ()
     if not (process.engine and process.engine.colocated) or trainer.release.since("0.24"):
         return

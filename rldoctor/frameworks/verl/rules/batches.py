@@ -49,6 +49,7 @@ def for_each_role(judge: Callable[[Subject, str], Faults]) -> Callable[[Subject]
         for role in trained_roles(verl) if applies else ():
             yield from judge(verl.afresh(), role)
 
+    rule.__doc__ = judge.__doc__
     return rule
 
 
@@ -57,6 +58,7 @@ def _skips_dynamic_batches(verl: Subject) -> bool:
 
 
 def batch_over_gpus(verl: Subject) -> Faults:
+    """Train batch x n is a multiple of the GPUs, or of Megatron's copies x micro batch."""
     if verl.settings.program != "ppo" or verl.settings.skips_validation:
         return
     if not verl.release.source and _skips_dynamic_batches(verl):
@@ -77,6 +79,7 @@ def batch_over_gpus(verl: Subject) -> Faults:
 
 
 def micro_batches_are_given(verl: Subject) -> Faults:
+    """Without dynamic batching, each micro batch is given in exactly one of its two forms."""
     if verl.settings.skips_validation:
         return
     keys = [f"{role}.ppo_micro_batch_size" for role in trained_roles(verl) if not _is_dynamic(verl, role)]
@@ -100,6 +103,7 @@ def micro_batches_are_given(verl: Subject) -> Faults:
 
 @for_each_role
 def mini_batch_in_batch(verl: Subject, role: str) -> Faults:
+    """The mini batch is no larger than the train batch, and from 0.8 divides it."""
     if verl.settings.skips_validation:
         return
     key = f"{role}.ppo_mini_batch_size"
@@ -122,7 +126,7 @@ def mini_batch_in_batch(verl: Subject, role: str) -> Faults:
 
 @for_each_role
 def global_micro_batch(verl: Subject, role: str) -> Faults:
-    """The older form, which counts over all GPUs."""
+    """A micro batch that counts over all GPUs divides the mini batch, and leaves no GPU empty."""
     key = f"{role}.ppo_micro_batch_size"
     if _is_dynamic(verl, role) or not verl.is_set(key):
         return
@@ -142,6 +146,7 @@ def global_micro_batch(verl: Subject, role: str) -> Faults:
 
 @for_each_role
 def mini_batch_over_gpus(verl: Subject, role: str) -> Faults:
+    """Each rank's part of the mini batch x n is a multiple of its micro batch."""
     key, micro_key = f"{role}.ppo_mini_batch_size", f"{role}.ppo_micro_batch_size_per_gpu"
     engines = _has_engine_workers(verl)
     if _never_updates(verl) if engines else not uses_fsdp(verl, role):
@@ -175,6 +180,7 @@ def mini_batch_over_gpus(verl: Subject, role: str) -> Faults:
 
 @for_each_role
 def tokens_per_gpu(verl: Subject, role: str) -> Faults:
+    """With dynamic batching, `ppo_max_token_len_per_gpu` holds one sequence (warns from 0.8)."""
     key = f"{role}.ppo_max_token_len_per_gpu"
     if _is_dynamic(verl, role) and uses_fsdp(verl, role) and not _never_updates(verl):
         tokens, length = verl.size(key), total_length(verl)

@@ -43,6 +43,7 @@ def total_length(verl: Subject) -> int:
 
 
 def rollout_layout(verl: Subject) -> Faults:
+    """The rollout's TP x DP x PP divides the GPUs."""
     tp_key = f"{ROLLOUT}.tensor_model_parallel_size"
     if verl.settings.program == "separate":
         gpus = verl.size("rollout.n_gpus_per_node") * verl.size("rollout.nnodes")
@@ -60,6 +61,7 @@ def rollout_layout(verl: Subject) -> Faults:
 
 
 def expert_layout(verl: Subject) -> Faults:
+    """The rollout's expert-parallel size is its TP x DP."""
     key = f"{ROLLOUT}.expert_parallel_size"
     if verl.process.engine and (experts := verl.size(key)) > 1:
         group = verl.size(f"{ROLLOUT}.tensor_model_parallel_size") * verl.size(f"{ROLLOUT}.data_parallel_size")
@@ -71,6 +73,7 @@ def expert_layout(verl: Subject) -> Faults:
 
 
 def training_layout(verl: Subject) -> Faults:
+    """Megatron's TP x PP x CP, or the sequence-parallel size, divides the GPUs."""
     for role in trained_roles(verl):
         if verl.text(f"{role}.strategy") == "megatron":
             keys, group, how = _megatron_keys(role), megatron_group(verl, role), "Megatron's TP x PP x CP"
@@ -91,6 +94,7 @@ def _sizes_that_divide(verl: Subject, key: str, group: int, gpus: int) -> list[s
 
 
 def sequence_parallel_padding(verl: Subject) -> Faults:
+    """Sequence parallelism has `use_remove_padding`."""
     checked = _FSDP if verl.release.since("0.5") else ("fsdp",)
     pairs = [(ACTOR, ACTOR, MODEL), *([(REF, ACTOR, MODEL)] if verl.release.before("0.6") else [])]
     if verl.release.before("0.8") and "critic" in trained_roles(verl):
@@ -104,6 +108,7 @@ def sequence_parallel_padding(verl: Subject) -> Faults:
 
 
 def training_heads(verl: Subject) -> Faults:
+    """Megatron's TP, or the sequence-parallel size, splits the heads."""
     if verl.text(f"{ACTOR}.strategy") == "megatron":
         key, how = _megatron_keys(ACTOR)[0], "Megatron's TP"
     elif uses_fsdp(verl, ACTOR):
@@ -122,12 +127,14 @@ def training_heads(verl: Subject) -> Faults:
 
 
 def rollout_mode(verl: Subject) -> Faults:
+    """`rollout.mode` is not `sync`, from 0.7."""
     key = f"{ROLLOUT}.mode"
     if verl.text(key) == "sync" and verl.does(behaviours.REFUSES_SYNC_MODE):
         yield verl.fault("verl 0.7 removed the rollout mode sync, and refuses it.", one_of(verl.edit(key, "async")))
 
 
 def graphs_with_freed_cache(verl: Subject) -> Faults:
+    """Before 0.5, `enforce_eager=False` comes with `free_cache_engine=False`."""
     eager, frees = f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.free_cache_engine"
     if not (verl.process.engine and _runs_inside_workers(verl)):
         raise Inapplicable
@@ -137,6 +144,7 @@ def graphs_with_freed_cache(verl: Subject) -> Faults:
 
 
 def model_path_ending(verl: Subject) -> Faults:
+    """The model's path does not end in a slash."""
     path = known(verl.process.model) or ""
     if path.endswith("/"):
         fix = one_of(verl.edit(f"{MODEL}.path", path.rstrip("/")))
@@ -149,6 +157,7 @@ def _runs_inside_workers(verl: Subject) -> bool:
 
 
 def chunked_prefill(verl: Subject) -> Faults:
+    """With chunked prefill in sync mode, `max_num_batched_tokens` holds one sequence."""
     engine, key = verl.process.engine, f"{ROLLOUT}.max_num_batched_tokens"
     if not (engine and engine.kind == "vllm" and _runs_inside_workers(verl)):
         raise Inapplicable
@@ -162,6 +171,7 @@ def chunked_prefill(verl: Subject) -> Faults:
 
 
 def context_length(verl: Subject) -> Faults:
+    """Prompt and response fit the engine's length and the model's context (warns where they are only cut)."""
     engine, key = verl.process.engine, f"{ROLLOUT}.max_model_len"
     if engine is None or engine.unmodelled:
         raise Inapplicable

@@ -13,6 +13,7 @@ from .. import behaviours
 
 
 def fits_the_cluster(verl: Subject) -> Faults:
+    """Ray has the GPUs on each node, and the nodes (warns where nodes may join from outside the script)."""
     gpus, nodes = verl.process.gpus, verl.process.nodes
     per_node, wanted_nodes = verl.size(gpus), verl.size(nodes)
     size, source, head = node_size(verl)
@@ -41,6 +42,7 @@ def fits_the_cluster(verl: Subject) -> Faults:
 
 
 def one_vendor(verl: Subject) -> Faults:
+    """`ROCR_VISIBLE_DEVICES` is not set beside `CUDA_VISIBLE_DEVICES`, from 0.4."""
     rocr, cuda = worker_variable(verl, "ROCR_VISIBLE_DEVICES"), worker_variable(verl, VARIABLE)
     if rocr and rocr.value and cuda and cuda.value != "":
         message = f"verl's workers refuse ROCR_VISIBLE_DEVICES beside {VARIABLE}."

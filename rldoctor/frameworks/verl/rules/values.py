@@ -33,6 +33,7 @@ _OTHER_GROUP_SIZE = re.compile(r"n_agent|group_size|num_repeat|n_samples|n_traje
 
 
 def rollout_is_named(verl: Subject) -> Faults:
+    """`rollout.name` is given, where it has no default."""
     key = f"{ROLLOUT}.name"
     if (verl.release.installed or verl.release.source) and verl.text(key) == _MISSING:
         message = f"{verl.release} has no default rollout engine, so Hydra stops at the missing value."
@@ -42,7 +43,10 @@ def rollout_is_named(verl: Subject) -> Faults:
 
 
 def mandatory_values_are_given(verl: Subject) -> Faults:
-    """Hydra stops only when the value is used, which for a key of the project's own we can't tell."""
+    """No `???` of the project's own config is left (warns).
+
+    Hydra stops only when the value is used, which for a key of the project's own we can't tell.
+    """
     settings = verl.settings
     for key in (key for key, value in settings.given.items() if known(value) == _MISSING and key != f"{ROLLOUT}.name"):
         sections = (key[: dot.start()] for dot in re.finditer(r"\.", key))
@@ -52,6 +56,7 @@ def mandatory_values_are_given(verl: Subject) -> Faults:
 
 
 def values_are_choices(verl: Subject) -> Faults:
+    """The engine, estimator, strategy and loss mode are ones that verl or the fork has."""
     settings, process = verl.settings, verl.process
     for key, choices in _CHOICES.items():
         value = known(settings.text(key))
@@ -70,6 +75,7 @@ def values_are_choices(verl: Subject) -> Faults:
 
 
 def groups_can_differ(verl: Subject) -> Faults:
+    """GRPO and its kin get more than one sample a prompt, at a temperature above 0 (warns)."""
     settings, estimator = verl.settings, verl.text(_ESTIMATOR)
     if estimator not in _BY_GROUP or verl.on("trainer.val_only") or settings.own_rules:
         return
