@@ -15,7 +15,9 @@ from rldoctor.plugin import Check, Context, Finding, Level, Outcome, Severity, f
 from . import devices, engines, job_file, keys, links, paths, ray, ray_variables, trackers, weights
 
 LATER_RULES = tuple(
-    rule for module in (engines, devices, job_file, ray, ray_variables, links, paths, trackers, weights) for rule in module.RULES
+    rule
+    for module in (engines, devices, job_file, ray, ray_variables, links, paths, trackers, weights)
+    for rule in module.RULES
 )
 # Each rule that met an unknown value.
 Waiting = list[tuple[Undecided, Rule]]
