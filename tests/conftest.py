@@ -13,9 +13,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _clean_environment(monkeypatch):
-    """The developer's proxy or GPU settings must not change a verdict."""
-    for name in os.environ.keys() - clean_env().keys():
+def _clean_environment(monkeypatch, request):
+    """The developer's proxy or GPU settings must not change a verdict. Tests on real GPUs keep to those named."""
+    kept = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"} if request.node.get_closest_marker("gpu") else set()
+    for name in os.environ.keys() - clean_env().keys() - kept:
         monkeypatch.delenv(name)
 
 

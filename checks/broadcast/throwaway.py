@@ -14,7 +14,7 @@ from rldoctor.job.values import known
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
 from rldoctor.probing.failure import shared_fault
 from rldoctor.sync.blame import broke_in_our_code
-from rldoctor.sync.confinement import LOOPBACK, confined, furnish
+from rldoctor.sync.confinement import LOOPBACK, RAY_FOLDER_LENGTH, confined, furnish
 from rldoctor.sync.protocol import Protocol, Sample, Tensor, Transport
 from rldoctor.sync.server import Kind
 from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
@@ -34,8 +34,6 @@ _PIPELINE_CAUSES = ("pp-executor-unsupported", "cuda-assert")
 _MOST_CPU_WORKERS = 2
 # Before this, vLLM stops at a UUID in CUDA_VISIBLE_DEVICES (platforms/interface.py).
 _VLLM_TAKES_UUIDS = (0, 24)
-# Ray adds up to 68 characters to its folder, and a socket's path may have 107.
-_LONGEST_RAY_FOLDER = 39
 
 
 def sync_with_throwaway(context: Context) -> Outcome:
@@ -118,7 +116,7 @@ class Trial:
         furnish(scratch, server_env)
         server_env = {**confined(server_env, scratch), **setup.variables()}
         if setup.executor == "ray":
-            server_env["RAY_TMPDIR"] = str(context.workspace.short_folder(_LONGEST_RAY_FOLDER))
+            server_env["RAY_TMPDIR"] = str(context.workspace.short_folder(RAY_FOLDER_LENGTH))
         port = free_port()
         command = [python, *setup.arguments(model.folder, port)]
         client = Client(f"http://{LOOPBACK}:{port}", {}, context.deadline)

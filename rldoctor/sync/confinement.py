@@ -12,6 +12,8 @@ from ..host.nccl import FAMILY, nccl_settings
 from ..host.proxies import is_proxy_variable
 
 LOOPBACK = "127.0.0.1"
+# The most that RAY_TMPDIR may have: Ray adds up to 68 characters to it, and a socket's path holds 107.
+RAY_FOLDER_LENGTH = 39
 # What a launcher or the job set for its own ranks and servers.
 _NOT_OURS = re.compile(
     r"(LOCAL_|GROUP_|NODE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_.*|RAY_ADDRESS|NCCL_(COMM_ID|DEBUG_FILE)"

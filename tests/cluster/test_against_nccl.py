@@ -1,15 +1,11 @@
 """The interface that we say NCCL picks, against the real library, on machines made of namespaces."""
 
 import itertools
-import json
-import subprocess
-import sys
 
 import pytest
 
 from rldoctor.host.nccl import COMM_ID, FAMILY, IFNAME
-from tests.rigs import nccl
-from tests.rigs.doctor import ROOT, clean_env, missing
+from tests.rigs.nccl import choices
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 MACHINES = {
@@ -23,17 +19,6 @@ SETTINGS = {
     FAMILY: [None, "AF_INET", "AF_INET6"],
     COMM_ID: [None, "10.0.0.9:7000", "10.9.9.9:7000", "[fd00::9]:7000", "solo:7000", "nobody:7000"],
 }
-
-
-def choices(machine, environments):
-    """For each environment, the real NCCL's address and ours."""
-    if nccl.library_path() is None:
-        missing("no NCCL library: run scripts/test, which installs it")
-    command = [*machine.prefix, sys.executable, "-m", "tests.rigs.nccl"]
-    done = subprocess.run(
-        command, input=json.dumps(environments), env=clean_env(), cwd=ROOT, text=True, stdout=subprocess.PIPE
-    )
-    return json.loads(done.stdout)
 
 
 @pytest.mark.parametrize("interfaces", MACHINES.values(), ids=MACHINES)

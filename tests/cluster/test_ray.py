@@ -1,6 +1,7 @@
 """`--cluster ray` on a real Ray cluster: a head without GPUs and two workers, none of which has rldoctor."""
 
 import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from tests.cluster.reports import blamed, commands, findings, our_processes, patience, problems
 from tests.rigs.doctor import ROOT, check, clean_env, job_python
 from tests.rigs.namespaces import wait_until
+from tests.rigs.nvml import Card, gpu_machine
 from tests.rigs.ray import ray_cluster
 
 pytestmark = [pytest.mark.cluster, pytest.mark.live, pytest.mark.slow]
@@ -23,7 +25,8 @@ def only_on_node3(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ray(rights, only_on_node3):
-    variables = {"node2": {"NCCL_DEBUG": "WARN"}, "node3": {"PYTHONPATH": only_on_node3}}
+    cards = gpu_machine(Card(), Card())
+    variables = {"node2": {**cards, "NCCL_DEBUG": "WARN"}, "node3": {**cards, "PYTHONPATH": only_on_node3}}
     with ray_cluster(job_python(), gpus=(0, 2, 2), variables=variables) as cluster:
         for worker in cluster.network.nodes[1:]:
             for folder in ("rldoctor", "checks"):
@@ -46,6 +49,14 @@ def test_every_check_runs_on_every_node_and_a_job_that_fits_passes(ray):
     assert "2 of 2 calls" in run.check("network")["summary"]
     assert "hostname node2 is 10.77.0.2" in str(run.json["nodes"][1])
     assert findings(run.json, "ray-resources") == []
+
+
+def test_the_workers_gpus_are_tested_though_ray_names_none(ray):
+    if os.path.exists("/dev/nvidiactl"):
+        pytest.skip("needs the CPU build of torch, whose failure shows that it was asked")
+    run = across(ray, "--only", "gpus", "--level", "full", "--gpus", 2)
+    assert blamed(run) == {node: [("gpu-not-visible", "fail")] for node in ("node2", "node3")}
+    assert "torch sees 0 of the 2 GPUs" in findings(run.json, "gpu-not-visible")[0]["message"]
 
 
 def test_a_job_that_would_wait_for_ever_fails_and_stranded_variables_are_named(ray):

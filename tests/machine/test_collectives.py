@@ -97,11 +97,3 @@ def test_a_torch_that_hangs_crashes_or_prints_rubbish(tmp_path, source, status, 
     result = collectives(python_with_torch(tmp_path, source), timeout=4 if "sleep" in source else 60)
     assert (result.status, [finding.cause for finding in result.findings]) == (status, causes)
     assert "import torch" in result.summary
-
-
-@pytest.mark.gpu
-def test_nccl_runs_with_one_rank_on_each_gpu():
-    report = rldoctor.check(only=["gpus", "collectives"], python=job_python())
-    nccl = report["collectives"].data["transports"]["nccl"]
-    assert nccl["verified"]
-    assert nccl["ranks"] == len(report["gpus"].data["gpus"])

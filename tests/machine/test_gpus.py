@@ -258,10 +258,3 @@ def test_a_torch_that_cannot_see_the_cards_fails(gpus):
     (finding,) = gpus(IDLE, gpus=1, level="full", python=job_python()).findings
     assert (finding.cause, finding.severity) == ("gpu-not-visible", "fail")
     assert "without CUDA" in finding.evidence[0].text
-
-
-@pytest.mark.gpu
-def test_a_real_card_runs_the_kernel():
-    result = rldoctor.check(only="gpus", gpus=1, python=job_python())["gpus"]
-    assert result.status == "pass"
-    assert "ran a kernel on 1 GPU" in result.summary

@@ -32,6 +32,11 @@ def job_python(name="current"):
     return str(ROOT / ".envs" / name / "bin" / "python")
 
 
+def gpu_python():
+    """The interpreter with a CUDA build of torch that the GPU tests use."""
+    return os.environ.get("RLDOCTOR_TEST_PYTHON") or job_python()
+
+
 def python_with(folder, **versions):
     """An interpreter that has these packages' metadata and none of their code."""
     import venv

@@ -8,6 +8,7 @@ import importlib.metadata
 import json
 import os
 import re
+import subprocess
 import sys
 import tempfile
 
@@ -16,6 +17,8 @@ from rldoctor.host.addresses import look_up
 from rldoctor.host.interfaces import local_addresses
 from rldoctor.host.picks import picks_for
 
+from .doctor import ROOT, clean_env, missing
+
 
 def library_path():
     """The library in NVIDIA's wheel, or None where that is not installed."""
@@ -23,6 +26,17 @@ def library_path():
         return str(importlib.metadata.distribution("nvidia-nccl-cu13").locate_file("nvidia/nccl/lib/libnccl.so.2"))
     except importlib.metadata.PackageNotFoundError:
         return None
+
+
+def choices(machine, environments):
+    """For each environment, the real NCCL's address and ours."""
+    if library_path() is None:
+        missing("no NCCL library: run scripts/test, which installs it")
+    command = [*machine.prefix, sys.executable, "-m", "tests.rigs.nccl"]
+    done = subprocess.run(
+        command, input=json.dumps(environments), env=clean_env(), cwd=ROOT, text=True, stdout=subprocess.PIPE
+    )
+    return json.loads(done.stdout)
 
 
 def real_choice(library, env):

@@ -22,7 +22,7 @@ from rldoctor_checks.broadcast.throwaway import choose_setup, sync_with_throwawa
 from rldoctor_checks.gpus.for_probes import usable_gpus
 from tests.rigs.doctor import check, job_python, python_with
 from tests.rigs.namespaces import wait_until
-from tests.rigs.nvml import GPU_IS_LOST, Card, gpu_machine
+from tests.rigs.nvml import GPU_IS_LOST, Card, gpu_machine, uuid
 from tests.rigs.servers import start_doctor
 
 # As a sitecustomize.py, this does something to each tensor that a worker of the server receives.
@@ -45,6 +45,7 @@ class Hook:
 
 sys.meta_path.insert(0, Hook)
 """
+SPLIT = Card(instances=(Card(total_gib=40), Card(total_gib=40)))
 NEVER_START = "import sys, time\nwhile 'serve' in sys.orig_argv: time.sleep(1)\n"
 
 
@@ -108,6 +109,17 @@ def test_weights_reach_a_live_vllm_and_nothing_is_left(footprint, vllm_cache, en
     figures = result["logprob"]
     assert figures["before"] == figures["restored"] != figures["changed"]
     assert "NCCL not proven" in result["summary"]
+    assert not footprint.left()
+
+
+@pytest.mark.live
+@pytest.mark.slow
+def test_weights_reach_both_workers_of_a_server(footprint, customised, tmp_path):
+    (receivers := tmp_path / "receivers").mkdir()
+    action = f"lambda tensor: [os.makedirs(f'{receivers}/{{os.getpid()}}', exist_ok=True), tensor][1]"
+    env = customised(ON_RECEIVING.format(action=action))
+    result = check("--only", "broadcast", "--tp", 2, "--python", job_python(), env=env).check("broadcast")
+    assert (result["status"], result["layout"]["tp"], len(list(receivers.iterdir()))) == ("pass", 2, 2), result
     assert not footprint.left()
 
 
@@ -200,7 +212,13 @@ def test_a_break_in_our_code_is_told_from_the_jobs(file, raised, ours):
 
 
 @pytest.mark.parametrize(
-    ("cards", "expected"), [([Card(used_gib=70), Card(), Card()], "1,2"), ([Card(error=GPU_IS_LOST), Card()], "GPU-")]
+    ("cards", "expected"),
+    [
+        ([Card(used_gib=70), Card(), Card()], "1,2"),
+        ([Card(), Card(), SPLIT], "0,1"),
+        ([SPLIT], "0"),
+        ([Card(error=GPU_IS_LOST), Card()], "GPU-"),
+    ],
 )
 def test_vllm_is_shown_gpus_by_number_where_that_is_safe(python, setenv, cards, expected):
     setenv(gpu_machine(*cards))
@@ -220,6 +238,21 @@ def choose(python, setenv):
 
 def test_a_cuda_build_with_no_free_gpu_is_a_skip_that_names_them(choose):
     assert "GPU 0 and 1 are occupied" in choose([Card(used_gib=70), Card(used_gib=9)])
+
+
+def test_a_vllm_that_takes_no_uuid_is_not_started_on_one(choose, setenv):
+    setenv(CUDA_VISIBLE_DEVICES=uuid(0, 1))
+    assert "takes GPUs only by number" in choose([SPLIT], {"vllm": "0.23.0"})
+    assert [gpu.uuid for gpu in choose([SPLIT], {"vllm": "0.24.0"})[0].gpus] == [uuid(0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("capability", "vllm", "triton"), [((10, 0), "0.32.0", True), ((10, 0), "0.11.0", True), ((9, 0), "0.32.0", False)]
+)
+def test_the_server_compiles_no_flashinfer_and_takes_few_blocks(choose, tmp_path, capability, vllm, triton):
+    setup, _ = choose([Card(capability=capability)], {"vllm": vllm})
+    words = [*setup.arguments(tmp_path, 8000), *setup.variables().values()]
+    assert ("TRITON_ATTN" in words, "--num-gpu-blocks-override" in words) == (triton, True)
 
 
 def test_one_free_gpu_means_gloo(choose):
