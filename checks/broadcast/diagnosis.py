@@ -20,7 +20,7 @@ _SAY_NOTHING_NEW = ("peer-died", "user-code", "weight-sync-mismatch")
 
 
 def diagnose(target: Target, session: Session, failure: StageFailed) -> list[Finding]:
-    """No failure is among them where the fault is our own, or can't be told."""
+    """Explain a sync that stopped. No finding is a failure where the fault is our own, or can't be told."""
     findings = (_cause(target, session, failure), _aftermath(session, failure))
     return [finding for finding in findings if finding]
 

@@ -66,7 +66,7 @@ class _Sync:
             return Outcome.error(one_line(f"could not start the sender: {error}"))
 
     def _refusal(self, protocol: Protocol, group: Group, client: Client) -> Outcome | None:
-        """None where asking for a group can do no harm."""
+        """Refuse the sync, unless asking the server for a group can do no harm."""
         if signs := protocol.signs_of_use(client):
             return self._stopped("refused, as the server seems to be in use", [judge_use(self._target, signs)])
         self._watch.enter(Stage.GROUP_PORT)
@@ -130,7 +130,7 @@ class _Sync:
         return f"{server.describe()} took {size(sent['bytes'])} over {session.transport} at {rate}"
 
     def _no_communicator(self, obstacle: str) -> Outcome:
-        """Without a GPU this may be a login node, whose communicator says nothing of the job's."""
+        """Judge a sender that cannot join. Without a GPU this may be a login node, which says nothing of the job."""
         if obstacle == "disabled" and (disables_nccl(self._context) or self._gpus):
             return self._stopped("the communicator is disabled", [disabled_communicator(self._context)])
         why = "the job's torch sees no GPU" if self._gpus else why_no_gpu(self._context)

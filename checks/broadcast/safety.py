@@ -43,7 +43,7 @@ def _our_address_towards(target: Target) -> str:
 
 
 def judge_group_port(target: Target, group: Group) -> Finding | None:
-    """On TRL's server a taken port, or a client that never arrives, ends the worker behind a 200."""
+    """Try the group's port first: a taken one, or a client that never arrives, ends a server's worker behind a 200."""
     if group.we_listen:
         return _judge_our_address(target, group)
     if target.is_local:
@@ -77,7 +77,7 @@ def judge_use(target: Target, signs: list[str]) -> Finding:
 
 
 def why_no_tensor(target: Target, protocol: Protocol) -> str | None:
-    """None where a tensor with a name that the loader discards is sure to leave the weights as they are."""
+    """Say why no tensor may be sent. None where one that the loader discards is sure to leave the weights alone."""
     server = protocol.server
     if protocol.needs_whole_checkpoint:
         return f"on {server.name} nothing but the whole checkpoint is safe"

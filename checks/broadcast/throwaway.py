@@ -175,7 +175,7 @@ class Trial:
         return outcome if finding else replace(outcome, details=_telling_lines(server.log()))
 
     def _diagnose(self, failure: StageFailed, log: str, opening: str, died: bool) -> Finding | None:
-        """A failure only where the job would meet the same; our model, ports and gloo are not the job's."""
+        """Name the cause, as a failure only where the job would meet it too: our model, ports and gloo are not its."""
         cause = explained(self._context, log, opening, Severity.WARN)
         if cause and cause.cause in _PIPELINE_CAUSES and self._setup.pp > 1:
             return replace(cause, severity=Severity.FAIL)
@@ -228,8 +228,8 @@ class Trial:
 
 
 def _telling_lines(log: str) -> list[str]:
-    """The first errors, since a server goes on to log their echoes. Else the last lines."""
-    errors = dict.fromkeys(re.findall(r"\b\w{1,80}Error: .*", log))
+    """Pick a log's first errors, since a server goes on to log their echoes, or else its last lines."""
+    errors = dict.fromkeys(re.findall(r"(?<![\w`])\w{1,80}Error: .*", log))  # not one that a warning quotes
     return [one_line(line, 200) for line in list(errors)[:3] or log.strip().splitlines()[-5:]]
 
 

@@ -74,7 +74,7 @@ def _rehearse_group(
 def form_group(
     context: Context, process: Process, transport: Transport, places: Sequence[Sequence[Gpu]], wanted: int
 ) -> Outcome:
-    """One rank in each place. Rank 0 broadcasts, and every rank checks the values."""
+    """Form a group with one rank in each place. Rank 0 broadcasts, and every rank checks the values."""
     context.progress(f"forming a group of {len(places)}")
     group = {"role": "rank", "transport": transport, "size": len(places), "port": free_port(), "secret": ""}
     ranks = [_start(context, process, gpus, {**group, "rank": rank}) for rank, gpus in enumerate(places)]

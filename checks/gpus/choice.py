@@ -33,7 +33,7 @@ def numbering_is_unsure(context: Context, process: Process) -> bool:
 
 
 def severity_for(context: Context, claim: Claim) -> Severity:
-    """For a fault on one of the claim's GPUs: it fails only if the job is sure to get that one."""
+    """Rate a fault on one of the claim's GPUs. It fails only if the job is sure to get that one."""
     process = claim.process
     named = VARIABLE in process.env and process.gpus is None and not process.conditional
     takes_all = len(claim.gpus) == len(context.host.gpus().gpus)

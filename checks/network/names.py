@@ -62,7 +62,7 @@ def _unresolved_master(case: Situation, master: Lookup, origin: Origin) -> Findi
 
 
 def _dials_on_one_node(process: Process) -> bool:
-    """torchrun with a fixed port does; other launchers use loopback there, whatever they are told."""
+    """Whether it calls the master's address on one node too, as only torchrun with a fixed port does."""
     fixed = any(port.use is PortUse.MASTER and not port.guess for port in process.ports)
     return fixed and process.launched_by("torchrun")
 
@@ -79,7 +79,7 @@ def _loopback_master(case: Situation, master: Lookup, origin: Origin) -> Finding
 
 
 def _foreign_master(case: Situation, master: Lookup, origin: Origin) -> Iterator[Finding]:
-    """With no launcher recognised, the job may well have other nodes."""
+    """Warn of a master elsewhere, but only where a launcher says that the job has one node."""
     if known(case.process.nodes) == 1 and case.process.master_addr:
         yield Finding(
             "rendezvous-timeout",

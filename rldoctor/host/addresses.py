@@ -15,13 +15,13 @@ def ip_literal(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def means_this_machine(host: str) -> bool:
-    """By its spelling alone: `localhost`, a loopback address or `0.0.0.0`."""
+    """Whether a host is this machine by its spelling alone: `localhost`, a loopback address or `0.0.0.0`."""
     address = ip_literal(host)
     return address.is_loopback or address.is_unspecified if address else host.lower() in ("", "localhost")
 
 
 def resolve(host: str, deadline: Deadline) -> list[str]:
-    """Its addresses, in the resolver's order. Raises TimeoutError, or another OSError if it has none."""
+    """List a host's addresses in the resolver's order. Raises TimeoutError, or another OSError if it has none."""
     if address := ip_literal(host):
         return [str(address)]
     try:

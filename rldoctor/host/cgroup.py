@@ -12,7 +12,7 @@ _UNLIMITED = 1 << 60
 
 @dataclass(frozen=True)
 class Cgroup:
-    """None: there is no such limit, or it can't be read. Use is that of the group which sets the limit."""
+    """Our cgroup's limits, and the use of the group that sets each. None: there is none, or it can't be read."""
 
     memory_limit: int | None = None
     memory_used: int | None = None  # without the page cache, which the kernel gives back
@@ -23,7 +23,7 @@ class Cgroup:
 
 
 def read_cgroup(root: Path = Path("/")) -> Cgroup:
-    """`root` is where to look for /proc and /sys."""
+    """Read our cgroup's limits. `root` is where to look for /proc and /sys."""
     memory = _folders(root, "memory")
     memory_limit, memory_group = _tightest(memory, "memory.max", "memory.limit_in_bytes")
     pids_limit, pids_group = _tightest(_folders(root, "pids"), "pids.max")
@@ -54,7 +54,7 @@ def _folders(root: Path, controller: str) -> list[Path]:
 
 
 def _mounts(root: Path) -> Iterator[tuple[str, list[str], str, str]]:
-    """Latest first, since a later mount hides an earlier one."""
+    """List the cgroup mounts, latest first, since a later mount hides an earlier one."""
     for line in reversed(_read(root, "proc/self/mountinfo").splitlines()):
         if match := re.fullmatch(r"\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)", line):
             yield match[3], match[4].split(","), match[1], match[2]

@@ -10,7 +10,7 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 
 @dataclass(frozen=True)
 class Disk:
-    """`folder` is the nearest one that exists. Sizes are None where the file system doesn't tell, as bucket mounts."""
+    """The room in the nearest folder that exists. Sizes are None where the file system, as a bucket's, has none."""
 
     folder: str
     device: int
@@ -28,7 +28,7 @@ def nearest_existing(path: str) -> str:
 
 
 def inspect_disk(path: str) -> Disk:
-    """Raises OSError."""
+    """Measure the room at a path, and try to write there. Raises OSError."""
     folder = nearest_existing(path)
     room = os.statvfs(folder)
     return Disk(
@@ -42,7 +42,7 @@ def inspect_disk(path: str) -> Disk:
 
 
 def _write_error(folder: str) -> OSError | None:
-    """Only a real write meets quotas and a server's own rules. The file has no name, so nothing can be left of it."""
+    """Write one byte to a nameless file, since only a real write meets quotas and a server's own rules."""
     try:
         with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
             file.write(b"\0")

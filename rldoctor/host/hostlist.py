@@ -28,7 +28,7 @@ def _family(stem: str, numbers: list[str], tail: str) -> str:
 
 
 def expand(text: str) -> list[str]:
-    """Raises ValueError."""
+    """List the hosts of a range such as `node[1-3]`. Raises ValueError."""
     names: list[str] = []
     for item in re.findall(r"(?:[^,\[\s]|\[[^\]]*\]?)+", text):
         parts = re.split(r"\[([^\]]*)\]", item)

@@ -20,7 +20,7 @@ DEFAULT_MASTER_PORT = 29500
 
 @dataclass(frozen=True)
 class Place:
-    """None: no variable says."""
+    """This node's place among the job's nodes. A field is None where no variable gives it."""
 
     rank: int | None
     count: int | None

@@ -60,7 +60,7 @@ def with_descendants(pids: Iterable[int]) -> set[int]:
 
 
 def shares_the_hosts_pids() -> bool:
-    """Only then does a pid from the GPU driver mean the same process here."""
+    """Whether we see the host's pids, so that one from the GPU driver means the same process here."""
     try:
         return os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
     except OSError:

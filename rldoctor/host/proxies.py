@@ -21,7 +21,7 @@ def is_proxy_variable(name: str) -> bool:
 
 
 def proxy_for(url: str, env: Mapping[str, str], client: str = "requests") -> Proxy | None:
-    """`client` is "requests", "curl", or "aiohttp", which by default ignores every variable."""
+    """Find the proxy that a client would use: "requests", "curl", or "aiohttp", which by default uses none."""
     parts = urlsplit(url)
     if client == "aiohttp" or not parts.hostname:
         return None

@@ -43,7 +43,7 @@ def _listed(family: int, table: str, port: int) -> Iterator[Socket]:
 
 
 def _bound_only(family: int, port: int) -> Iterator[Socket]:
-    """/proc leaves these out; sock_diag lists them on recent kernels."""
+    """List the sockets that are only bound. /proc leaves them out; sock_diag has them on recent kernels."""
     request = struct.pack("=BBxxI48x", family, socket.IPPROTO_TCP, 1 << BOUND)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as link:
         link.settimeout(1)

@@ -38,7 +38,7 @@ class PortState:
 
 
 def inspect_port(port: int, host: str = "0.0.0.0") -> PortState:
-    """`host` is an address, not a name."""
+    """Find out whether a port can be bound, and who holds it. `host` is an address, not a name."""
     refusal = _bind(host, port)
     for _ in range(3):  # another doctor may hold it for an instant
         if refusal == errno.EADDRINUSE:
@@ -89,7 +89,7 @@ def _owners(sockets: list[Socket]) -> tuple[ProcessInfo, ...]:
 
 
 def _bind(host: str, port: int, option: int | None = None) -> int | None:
-    """The errno, or None on success."""
+    """Try to bind, and give the errno, or None on success."""
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         if option:
             probe.setsockopt(socket.SOL_SOCKET, option, 1)
@@ -101,7 +101,7 @@ def _bind(host: str, port: int, option: int | None = None) -> int | None:
 
 
 def free_port(avoid: Collection[int] = ()) -> int:
-    """Drawn at random, so that jobs which ask at the same moment get different ones."""
+    """Find a free port at random, so that jobs which ask at the same moment get different ones."""
     for port in random.sample(_QUIET_PORTS, 200):
         if port not in avoid and _bind("0.0.0.0", port) is None:
             return port

@@ -24,7 +24,7 @@ class Visible:
 
 
 def parse_device_list(value: str) -> DeviceList:
-    """Needs no GPU, so it cannot tell that an entry names a card that isn't there."""
+    """Parse the variable's value. With no GPU at hand, it cannot tell that an entry names an absent card."""
     words = [word.strip() for word in value.split(",")]
     while words and not words[-1]:
         words.pop()

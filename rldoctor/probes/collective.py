@@ -56,7 +56,7 @@ def main(arguments: dict[str, Any]) -> None:
 
 
 def open_store(dist: Any, arguments: dict[str, Any], timeout: timedelta) -> Any:
-    """With port 0, rank 0 takes a free one and the doctor tells the others."""
+    """Host or join the group's store. With port 0, rank 0 takes a free one and the doctor tells the others."""
     address, port, size = arguments["address"], arguments["port"], arguments["world_size"]
     if arguments["rank"]:
         return dist.TCPStore(address, port or (channel.receive() or {})["port"], size, False, timeout)
@@ -79,7 +79,7 @@ def require(right: bool, operation: str) -> None:
 
 
 def leave_together(store: Any, rank: int, size: int) -> None:
-    """A rank that exits while another still reads from it would look like a fault."""
+    """Wait for all ranks to finish, since one that exits while another still reads would look like a fault."""
     channel.stage("leave")
     store.set(f"finished/{rank}", "1")
     if rank == 0:

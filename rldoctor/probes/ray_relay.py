@@ -31,7 +31,7 @@ _emitting = threading.Lock()
 
 
 def relay_class() -> type:
-    """Made in a function, so that Ray sends its code along and does not look for this module on the node."""
+    """Make the actor's class. Being local, it is sent along by Ray, and not imported on the node."""
     start = _START
 
     class Relay:

@@ -24,7 +24,7 @@ _NCCL_ID = {
 
 
 def own_device() -> Any:
-    """The doctor shows each member the one GPU that it may use, or none."""
+    """Select the one GPU that the doctor shows this member, or the CPU where it shows none."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
     torch.cuda.set_device(0)
@@ -32,7 +32,7 @@ def own_device() -> Any:
 
 
 def unpickle(data: bytes, allowed: Collection[str]) -> Any:
-    """Unpickling runs what the sender names, so it may name only these."""
+    """Unpickle a peer's data, refusing every class and function but those that are allowed."""
 
     class Restricted(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -44,7 +44,7 @@ def unpickle(data: bytes, allowed: Collection[str]) -> Any:
 
 
 def open_store(host: str, port: int, size: int, listener: socket.socket | None) -> Any:
-    """With a listener we host it, on that address alone, and wait until every member has connected."""
+    """Join the group's store. With a listener, host it on that address alone and wait for every member."""
     hosting = {"is_master": True, "master_listen_fd": listener.detach()} if listener else {}
     return dist.TCPStore(host, port, size, timeout=TIMEOUT, use_libuv=False, **hosting)
 
@@ -104,7 +104,7 @@ class TorchMember(Member):
         self._group, _ = create(size, rank, [], backend, store, group_name=name, timeout=TIMEOUT)
 
     def leave(self) -> None:
-        """torch keeps the group alive, and a peer that destroys its NCCL communicator may wait for ours."""
+        """Shut the group down: torch would keep it alive, and a peer that destroys its own may wait for ours."""
         if self._backend == "nccl" and hasattr(self._group, "shutdown"):
             self._group.shutdown()
         self._group = None
@@ -191,7 +191,7 @@ def _stateless_group(store: Any, rank: int, size: int) -> Any:
 
 
 def member_for(transport: str) -> Member:
-    """`transport` is a value of rldoctor.sync.protocol.Transport."""
+    """Make the member for a value of rldoctor.sync.protocol.Transport."""
     if transport == "vllm":
         return VllmMember(own_device())
     if transport == "torch-nccl":

@@ -40,7 +40,7 @@ class ServerAbsent(Exception):
 
 
 def in_background(work: Callable[[], Any]) -> Future[Any]:
-    """A collective cannot be interrupted, so the main thread only ever waits for one."""
+    """Run work in a thread. A collective cannot be interrupted, so the main thread only ever waits for one."""
     future: Future[Any] = Future()
 
     def run() -> None:
@@ -119,7 +119,7 @@ class Sender:
             channel.emit("other-barrier")
 
     def recover(self, calls: list[Order]) -> None:
-        """Every call is made, whatever the one before came to."""
+        """Put the server right after a failed update. Every call is made, whatever the one before came to."""
         wait([in_background(self.member.leave)], 1)
         for call in calls:
             wait([self.post(call)], min(TIDY_S, self.patience / 4))

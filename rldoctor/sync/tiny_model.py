@@ -21,7 +21,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class TinyModel:
-    """`original` and `changed` are whole checkpoints that differ in NORM alone."""
+    """A model on disk. `original` and `changed` are whole checkpoints that differ in NORM alone."""
 
     folder: Path
     shapes: Shapes
@@ -30,7 +30,7 @@ class TinyModel:
 
 
 def write_tiny_model(folder: Path, tp: int = 1, pp: int = 1) -> TinyModel:
-    """Sized so that this layout divides it."""
+    """Write the model and its tokenizer, sized so that this layout divides it."""
     heads, layers = math.lcm(2, tp), max(2, pp)
     hidden = heads * HEAD_SIZE
     vocabulary = 2 * hidden
