@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rldoctor.host.gpus import Gpu
-from rldoctor.host.visibility import VARIABLE, visible_gpus
+from rldoctor.host.visibility import VISIBLE_DEVICES, visible_gpus
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context
 
@@ -11,7 +11,7 @@ from rldoctor.plugin import Context
 def env_on(context: Context, gpus: Sequence[Gpu], process: Process | None = None) -> dict[str, str]:
     """Give a probe's environment with these GPUs, by number where that is certain: older engines take no UUID."""
     env, numbers = context.probe_env(gpus, process), numbers_of(context, gpus)
-    return {**env, VARIABLE: numbers, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if numbers else env
+    return {**env, VISIBLE_DEVICES: numbers, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if numbers else env
 
 
 def numbers_of(context: Context, gpus: Sequence[Gpu]) -> str | None:

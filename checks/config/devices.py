@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from rldoctor.core.text import count, listing
-from rldoctor.host.visibility import VARIABLE, parse_device_list
+from rldoctor.host.visibility import VISIBLE_DEVICES, parse_device_list
 from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Process, Role
 from rldoctor.job.settings import assignment
@@ -50,9 +50,9 @@ def enough_gpus(subject: Subject) -> Faults:
 def _devices(subject: Subject, process: Process) -> tuple[Sequence[int | str], Evidence]:
     """Those that it will use: the first of those that it sees."""
     used = min(subject.size(process.gpus), MOST_LISTED)
-    setting = process.env.get(VARIABLE)
+    setting = process.env.get(VISIBLE_DEVICES)
     entries = parse_device_list(subject.afresh().need(setting)).entries if setting else range(used)
-    how = f"{VARIABLE} is {known(setting)}" if setting else f"{VARIABLE} is not set"
+    how = f"{VISIBLE_DEVICES} is {known(setting)}" if setting else f"{VISIBLE_DEVICES} is not set"
     text = f"the {process.name} uses GPU {listing(entries[:used])}: {how}"
     return entries[:used], mention(setting.origin if setting and setting.origin.line else process.origin, text)
 
@@ -64,7 +64,7 @@ def _is_placed_by_script(subject: Subject, process: Process) -> bool:
         return False
     if process.role not in (Role.TRAINER, Role.SERVER) or _runs_on_cpu(subject, process):
         return False
-    return VARIABLE in process.env or not process.env_uncertain
+    return VISIBLE_DEVICES in process.env or not process.env_uncertain
 
 
 def _in_one_step(one: Process, other: Process) -> bool:

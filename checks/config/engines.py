@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.edits import to_paste
 from rldoctor.job.files import shown
 from rldoctor.job.settings import assignment
@@ -108,12 +108,12 @@ def _sglang_refusal(subject: Subject) -> tuple[str, bool]:
 def devices_are_numbers(subject: Subject) -> Faults:
     """`CUDA_VISIBLE_DEVICES` holds no UUIDs, before vLLM 0.24."""
     engine_of(subject, "vllm")
-    version, setting = vllm_version(subject), worker_variable(subject, VARIABLE)
+    version, setting = vllm_version(subject), worker_variable(subject, VISIBLE_DEVICES)
     if version and version < Version("0.24") and (known(setting) or "").strip().startswith(("GPU-", "MIG-")):
         count = len(subject.need(setting).split(","))
-        message = f"vLLM {version} reads {VARIABLE} as numbers, and stops at a UUID; 0.24 and later take them."
+        message = f"vLLM {version} reads {VISIBLE_DEVICES} as numbers, and stops at a UUID; 0.24 and later take them."
         fix = "List the cards by their indices in `nvidia-smi -L`, such as:" + to_paste(
-            f"export CUDA_DEVICE_ORDER=PCI_BUS_ID {VARIABLE}={','.join(map(str, range(count)))}"
+            f"export CUDA_DEVICE_ORDER=PCI_BUS_ID {VISIBLE_DEVICES}={','.join(map(str, range(count)))}"
         )
         yield subject.fault(message, fix)
 
@@ -140,7 +140,7 @@ RULES = (
     Rule("parallel-layout", "the heads against TP", heads_divide),
     Rule("context-overflow", "the context length", length_fits_model),
     Rule("allocator-conflict", "the allocator's settings", allocator_allows_sleep),
-    Rule("gpu-not-visible", VARIABLE, devices_are_numbers),
+    Rule("gpu-not-visible", VISIBLE_DEVICES, devices_are_numbers),
     Rule("config-key", "VLLM_PORT", internal_port_is_a_number),
     Rule("config-key", "the engine's memory share", memory_share_is_a_fraction),
 )

@@ -3,7 +3,7 @@
 import os
 
 from rldoctor.core.text import count
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.edits import to_paste
 from rldoctor.job.flags import Flags, as_number
 from rldoctor.job.model import Role
@@ -25,7 +25,7 @@ def node_has_its_gpus(node: Subject) -> Faults:
     if node.process.role is not Role.RAY or gpus is None:
         return
     visible, source = visible_count(node)
-    listed = known(node.process.env.get(VARIABLE))
+    listed = known(node.process.env.get(VISIBLE_DEVICES))
     if node.need(gpus) > visible:
         # Ray only counts the variable's entries, and takes its word on the rest.
         refused = listed is not None and node.need(gpus) > len(listed.split(",") if listed else ())

@@ -4,7 +4,7 @@ from rldoctor.core.text import count
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.peers import has_peers
 from rldoctor.host.scheduler import job_id
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.allocation import Claim, allocated_gpus, claims
 from rldoctor.job.manual import LAYOUT
 from rldoctor.job.model import Process
@@ -28,14 +28,14 @@ def states_its_need(context: Context, process: Process) -> bool:
 def numbering_is_unsure(context: Context, process: Process) -> bool:
     """Whether CUDA, which puts the fastest card first, may number the cards otherwise than NVML."""
     mixed = len({gpu.name for gpu in context.host.gpus().gpus if not gpu.unreadable}) > 1
-    by_uuid = (known(process.env.get(VARIABLE)) or "").startswith(("GPU-", "MIG-"))
+    by_uuid = (known(process.env.get(VISIBLE_DEVICES)) or "").startswith(("GPU-", "MIG-"))
     return mixed and not by_uuid and known(process.env.get(_ORDER)) != "PCI_BUS_ID"
 
 
 def severity_for(context: Context, claim: Claim) -> Severity:
     """Rate a fault on one of the claim's GPUs. It fails only if the job is sure to get that one."""
     process = claim.process
-    named = VARIABLE in process.env and process.gpus is None and not process.conditional
+    named = VISIBLE_DEVICES in process.env and process.gpus is None and not process.conditional
     takes_all = len(claim.gpus) == len(context.host.gpus().gpus)
     sure = (named or states_its_need(context, process)) and (takes_all or not numbering_is_unsure(context, process))
     return Severity.FAIL if sure else Severity.WARN
@@ -45,7 +45,7 @@ def move_to_free_gpus(context: Context, claim: Claim, if_too_few: str = "") -> t
     """Give the fix that moves the job to free GPUs, and the exports that are safe to apply."""
     inventory, environ, process = context.host.gpus(), context.host.environ, claim.process
     siblings = {gpu for other in claims(context.job, inventory) if other.process is not process for gpu in other.gpus}
-    setting = process.env.get(VARIABLE)
+    setting = process.env.get(VISIBLE_DEVICES)
     in_script = setting.origin if setting and setting.origin.file else None
     free = [gpu for gpu in allocated_gpus(inventory, environ) if gpu.usable and not gpu.ecc_errors]
     free = [gpu for gpu in free if not (in_script and gpu in siblings)]
@@ -57,7 +57,7 @@ def move_to_free_gpus(context: Context, claim: Claim, if_too_few: str = "") -> t
         need = f"The job needs {count(wanted, 'GPU')}." if wanted else ""
         return " ".join(filter(None, [listed, need, if_too_few or f"Run on fewer, or {elsewhere}."])), {}
     chosen = sorted(sorted(free, key=lambda gpu: gpu not in claim.gpus)[:wanted], key=free.index)
-    exports = {VARIABLE: _device_list(chosen)}
+    exports = {VISIBLE_DEVICES: _device_list(chosen)}
     if numbering_is_unsure(context, process):
         exports[_ORDER] = "PCI_BUS_ID"
     if in_script:

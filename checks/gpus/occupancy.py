@@ -4,7 +4,7 @@ from rldoctor.core.text import listing, size
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.processes import ProcessInfo, process_info, shares_the_hosts_pids
 from rldoctor.host.scheduler import job_id
-from rldoctor.host.visibility import VARIABLE, visible_gpus
+from rldoctor.host.visibility import VISIBLE_DEVICES, visible_gpus
 from rldoctor.job.allocation import Claim
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context, Evidence, Finding, Severity
@@ -41,7 +41,7 @@ def _is_the_jobs_own(context: Context, gpu: Gpu) -> bool:
     if any(tenant.pid for tenant in tenants):
         return False
     cards = context.host.gpus().gpus
-    lists = [server.environ.get(VARIABLE) for server in running_servers(context)]
+    lists = [server.environ.get(VISIBLE_DEVICES) for server in running_servers(context)]
     return any(gpu in visible_gpus(cards, devices).gpus for devices in lists if devices)
 
 
@@ -83,7 +83,7 @@ def _finding(context: Context, claim: Claim, severity: Severity, gpus: list[Gpu]
     amount = f" ({'up to ' if len(gpus) > 1 else ''}{size(most)})" if most else ""
     effect = "The job would be placed there and run" if severity is Severity.FAIL else "A job placed there may run"
     message = f"{names} already in use{amount}. {effect} out of memory; its peers then report a closed connection."
-    if setting := claim.process.env.get(VARIABLE):
+    if setting := claim.process.env.get(VISIBLE_DEVICES):
         evidence.append(setting.evidence())
     return Finding("gpu-occupied", severity, message, evidence, *_fix(context, claim, severity))
 

@@ -2,7 +2,7 @@
 
 from rldoctor.core.text import count, listing
 from rldoctor.host.scheduler import job_id
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.allocation import Claim, allocated_gpus
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Evidence, Finding, Severity
@@ -14,12 +14,12 @@ _MEANT_TO_HIDE_ALL = ("", "-1", "NoDevFiles")
 
 def visibility_findings(context: Context, claim: Claim) -> list[Finding]:
     process, seen = claim.process, len(claim.visible.gpus)
-    setting = process.env.get(VARIABLE)
+    setting = process.env.get(VISIBLE_DEVICES)
     short = seen < (claim.needed or 0)
     if not short and (not claim.visible.problem or known(setting) in _MEANT_TO_HIDE_ALL):
         return _outside_the_allocation(context, claim)
     why = f": {claim.visible.problem}" if claim.visible.problem else ""
-    view = f"{VARIABLE} shows {count(seen, 'GPU')}{why}" if setting else f"this machine has {count(seen, 'GPU')}"
+    view = f"{VISIBLE_DEVICES} shows {count(seen, 'GPU')}{why}" if setting else f"this machine has {count(seen, 'GPU')}"
     evidence = [value.evidence() for value in (setting, process.gpus) if value]
     evidence.append(Evidence(f"NVML lists {count(len(context.host.gpus().gpus), 'GPU')}"))
     if short:

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from rldoctor.core.findings import Evidence, Severity
 from rldoctor.core.text import size
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.model import Process
 from rldoctor.job.training import Padding, Training
 from rldoctor.job.values import Value, known
@@ -135,7 +135,7 @@ class Plan:
         process = self.process
         if not (process.training and process.training.may_spread) or sharing_gpus(process) != 1:
             return 0
-        visible = known(process.env.get(VARIABLE))
+        visible = known(process.env.get(VISIBLE_DEVICES))
         seen = cards.count or (len(visible.split(",")) if visible else NODE_GPUS)
         return seen if seen > 1 else 0
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rldoctor.core.text import listing
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.processes import shares_the_hosts_pids, with_descendants
-from rldoctor.host.visibility import VARIABLE, visible_gpus
+from rldoctor.host.visibility import VISIBLE_DEVICES, visible_gpus
 from rldoctor.job.allocation import claims
 from rldoctor.job.edits import edit, to_paste
 from rldoctor.job.values import known
@@ -136,19 +136,22 @@ def _gpus(target: Target, server: Server) -> Iterator[Finding]:
     held, how = _server_gpus(target, server)
     if claim is None or not (shared := [gpu for gpu in claim.gpus if gpu in held]):
         return
-    setting = target.process.env.get(VARIABLE)
+    setting = target.process.env.get(VISIBLE_DEVICES)
     # Without a count, all that is sure is that a trainer takes the first GPU that it sees.
     certain = claim.needed is not None or (setting is not None and claim.gpus[0] in shared)
     message = (
         f"The server at {target.url} is on GPU {listing(gpu.label for gpu in shared)}, which the trainer "
         f"{'gets too' if certain else 'would get too'}. NCCL refuses two ranks on one GPU, so weight sync cannot start."
     )
-    evidence = [Evidence(how), setting.evidence() if setting else Evidence(f"{VARIABLE} is not set for the trainer")]
-    allowed = visible_gpus(inventory.gpus, target.context.host.environ.get(VARIABLE)).gpus
+    evidence = [
+        Evidence(how),
+        setting.evidence() if setting else Evidence(f"{VISIBLE_DEVICES} is not set for the trainer"),
+    ]
+    allowed = visible_gpus(inventory.gpus, target.context.host.environ.get(VISIBLE_DEVICES)).gpus
     free = ",".join(gpu.label for gpu in allowed if gpu.usable and gpu not in held)
-    fix = f"Give the trainer other GPUs:\n  export {VARIABLE}={shlex.quote(free)}"
+    fix = f"Give the trainer other GPUs:\n  export {VISIBLE_DEVICES}={shlex.quote(free)}"
     if not free:
-        fix = f"Give the trainer GPUs that the server does not use, through {VARIABLE}. To see which:\n  nvidia-smi"
+        fix = f"Set {VISIBLE_DEVICES} to GPUs that the server does not use. To see which:\n  nvidia-smi"
     yield Finding("gpu-shared", Severity.FAIL if certain else Severity.WARN, message, evidence, fix)
 
 
@@ -160,6 +163,6 @@ def _server_gpus(target: Target, server: Server) -> tuple[list[Gpu], str]:
         return held, f"NVML shows {listener.describe()} or its children there"
     if not listener.environ or server.world_size is None:
         return [], ""
-    value = listener.environ.get(VARIABLE)
+    value = listener.environ.get(VISIBLE_DEVICES)
     held = [gpu for gpu in visible_gpus(cards, value).gpus[: server.world_size] if gpu.occupied]
-    return held, f"{listener.describe()} has {VARIABLE} {'unset' if value is None else value}"
+    return held, f"{listener.describe()} has {VISIBLE_DEVICES} {'unset' if value is None else value}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .gpus import Gpu
 
-VARIABLE = "CUDA_VISIBLE_DEVICES"
+VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..host.gpus import Gpu, GpuInventory
 from ..host.scheduler import job_id
-from ..host.visibility import VARIABLE, Visible, visible_gpus
+from ..host.visibility import VISIBLE_DEVICES, Visible, visible_gpus
 from .model import Job, Process, Role
 from .values import known
 
@@ -28,7 +28,7 @@ def claims(job: Job, inventory: GpuInventory) -> list[Claim]:
     """List the claims of this machine's processes, leaving out those whose CUDA_VISIBLE_DEVICES is unknown."""
     found = []
     for process in job.local_processes:
-        setting = process.env.get(VARIABLE)
+        setting = process.env.get(VISIBLE_DEVICES)
         uses_gpus = process.gpus is not None or process.role in (Role.TRAINER, Role.SERVER) or not job.recognised
         if uses_gpus and known(process.gpus) != 0 and (setting is None or setting.value is not None):
             found.append(Claim(process, visible_gpus(inventory.gpus, known(setting)), known(process.gpus)))
@@ -48,8 +48,8 @@ def allocated_gpus(inventory: GpuInventory, environ: Mapping[str, str]) -> tuple
     devices = tuple(device for group in groups for device in group)
     if job_id(environ) is None:
         return devices
-    if VARIABLE in environ:
-        return visible_gpus(inventory.gpus, environ[VARIABLE]).gpus
+    if VISIBLE_DEVICES in environ:
+        return visible_gpus(inventory.gpus, environ[VISIBLE_DEVICES]).gpus
     # Slurm's own lists count all of the node's cards (gres_common.c), so they fit NVML's only where none is hidden.
     granted = environ.get("SLURM_STEP_GPUS") or environ.get("SLURM_JOB_GPUS")
     named = visible_gpus(inventory.gpus, granted)

@@ -13,7 +13,7 @@ from ..core.options import Level, Options
 from ..host import Host
 from ..host.gpus import Gpu
 from ..host.interpreter import Interpreter
-from ..host.visibility import VARIABLE
+from ..host.visibility import VISIBLE_DEVICES
 from ..job.allocation import allocated_gpus, job_gpus
 from ..job.model import Job, Process
 from ..job.rank_env import probed_process, rank_env
@@ -117,7 +117,7 @@ class Context:
         """The environment of that process's ranks (by default the trainer's), in which CUDA sees only these GPUs."""
         env = rank_env(self.job, process or probed_process(self.job))
         unknown = {name: text for name, text in self.host.environ.items() if name in env}
-        return {**unknown, **known_variables(env), VARIABLE: ",".join(gpu.uuid for gpu in gpus)}
+        return {**unknown, **known_variables(env), VISIBLE_DEVICES: ",".join(gpu.uuid for gpu in gpus)}
 
     def probe(
         self,

@@ -16,7 +16,7 @@ from ..host.proxies import NO_PROXY, Proxy, exemption, is_proxy_variable, proxy_
 from ..host.rdma import RdmaPort, has_rdma_devices, rdma_ports, selected_by
 from ..host.scheduler import job_id
 from ..host.sockets import Hold, PortState, free_port, inspect_port
-from ..host.visibility import VARIABLE, parse_device_list, visible_gpus
+from ..host.visibility import VISIBLE_DEVICES, parse_device_list, visible_gpus
 from ..job.allocation import Claim, allocated_gpus, claims, job_gpus
 from ..job.rank_env import rank_env
 from ..probing.collective import STAGES, GroupResult, run_local_group
@@ -33,7 +33,7 @@ __all__ = [
     "NCCL",
     "NO_PROXY",
     "STAGES",
-    "VARIABLE",
+    "VISIBLE_DEVICES",
     "VLLM",
     "Address",
     "Cgroup",

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.command import Launch
 from rldoctor.job.flags import Flags
 from rldoctor.job.model import Engine, PathUse, Port, PortUse, Process, Role, SyncProtocol, WeightSync
@@ -19,10 +19,10 @@ def _own_devices(flags: Flags, env: Environment, workers: int | None) -> Environ
     if flag is None:
         return {}
     first, step = known(flags.integer("base-gpu-id", default=0)), known(flags.integer("gpu-id-step", default=1))
-    visible = known(env[VARIABLE]) if VARIABLE in env else ",".join(map(str, range(_MOST_GPUS)))
+    visible = known(env[VISIBLE_DEVICES]) if VISIBLE_DEVICES in env else ",".join(map(str, range(_MOST_GPUS)))
     if first is None or not (step and workers and visible):
-        return {VARIABLE: Value(None, flag.origin, "it picks GPUs by numbers that are not known")}
-    return {VARIABLE: Value(",".join(visible.split(",")[first::step][:workers]), flag.origin)}
+        return {VISIBLE_DEVICES: Value(None, flag.origin, "it picks GPUs by numbers that are not known")}
+    return {VISIBLE_DEVICES: Value(",".join(visible.split(",")[first::step][:workers]), flag.origin)}
 
 
 def read(launch: Launch, installed: Installed) -> Process | None:

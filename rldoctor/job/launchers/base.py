@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from ...core.errors import InputError
 from ...core.findings import Evidence, Finding, Severity
-from ...host.visibility import VARIABLE
+from ...host.visibility import VISIBLE_DEVICES
 from ..command import Command, Launch
 from ..files import shown
 from ..flags import word_value
@@ -136,11 +136,11 @@ def default_origin(launch: Launch, setting: str) -> Origin:
 
 
 def with_gpus(launch: Launch, ids: Value[str]) -> Launch:
-    return with_variables(launch, {VARIABLE: ids})
+    return with_variables(launch, {VISIBLE_DEVICES: ids})
 
 
 def one_for_each_gpu(launch: Launch, origin: Origin) -> Value[int]:
-    visible = launch.command.env.get(VARIABLE)
+    visible = launch.command.env.get(VISIBLE_DEVICES)
     if visible and visible.value and "-1" not in visible.value.split(","):
         return Value(len([entry for entry in visible.value.split(",") if entry.strip()]), visible.origin)
     return Value(None, origin, "it starts one process for each GPU that it finds")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...host.visibility import VARIABLE
+from ...host.visibility import VISIBLE_DEVICES
 from ..command import Launch
 from ..flags import Flags, word_value
 from ..program import Argument
@@ -58,7 +58,8 @@ def docker(launch: Launch, context: Context) -> Launch:
     started = replace(started, command=replace(started.command, cwd=_host_folder(launch, flags)))
     if (gpus := flags.text("gpus")) and gpus.value != "all":
         started = with_gpus(
-            started, Value(None, replace(gpus.origin, setting=VARIABLE), "the container is given some of the GPUs")
+            started,
+            Value(None, replace(gpus.origin, setting=VISIBLE_DEVICES), "the container is given some of the GPUs"),
         )
     if known(flags.text("network", "net")) != "host":
         started = replace(started, node=own_node(launch), remote=True)  # its ports are its own

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ...host.visibility import VARIABLE
+from ...host.visibility import VISIBLE_DEVICES
 from ..command import Launch
 from ..flags import Flags, as_integer
 from ..model import Port, PortUse
@@ -36,7 +36,7 @@ def peel(launch: Launch, context: Context) -> Launch:
         launch = with_gpus(
             launch, Value(local[1] if local else None, chosen.origin, "" if local else "DeepSpeed picks them")
         )
-    elif ranks and VARIABLE in launch.command.env and 0 < (ranks.value or 0) <= 64:
+    elif ranks and VISIBLE_DEVICES in launch.command.env and 0 < (ranks.value or 0) <= 64:
         # Given a number of GPUs, DeepSpeed ignores the variable and takes the first ones.
         launch = with_gpus(launch, Value(",".join(map(str, range(ranks.value or 0))), ranks.origin))
     number = as_integer(flags.text("master_port") or Value("29500", default_origin(launch, "--master_port")))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...core.errors import InputError
 from ...host.proxies import is_proxy_variable
-from ...host.visibility import VARIABLE
+from ...host.visibility import VISIBLE_DEVICES
 from ..command import Launch
 from ..flags import Flags, as_integer
 from ..model import Endpoint, IfBusy, Port, PortUse, Service
@@ -195,7 +195,7 @@ def _cluster_variables(own: Environment, head: Launch | None) -> Environment:
         else {
             name: entry
             for name, entry in own.items()
-            if name in FIND_PYTHON or (not entry.origin.line and name != VARIABLE)
+            if name in FIND_PYTHON or (not entry.origin.line and name != VISIBLE_DEVICES)
         }
     )
     kept = {name: entry for name, entry in inherited.items() if not is_proxy_variable(name)}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...host.visibility import VARIABLE
+from ...host.visibility import VISIBLE_DEVICES
 from ..command import Launch
 from ..flags import as_integer
 from ..shell.sbatch import SlurmOptions, exported, gpus_per_node, read_options
@@ -35,9 +35,11 @@ def peel(launch: Launch, context: Context) -> Launch:
     }
     started = in_folder(with_variables(started, {**variables, **exported(options)}), options.get("chdir"))
     if _GPU_OPTIONS & options.keys() or (
-        VARIABLE in env and env[VARIABLE].origin.line and _GPU_OPTIONS & context.script.sbatch.keys()
+        VISIBLE_DEVICES in env and env[VISIBLE_DEVICES].origin.line and _GPU_OPTIONS & context.script.sbatch.keys()
     ):
-        started = with_gpus(started, Value(None, replace(origin, setting=VARIABLE), "Slurm picks the step's GPUs"))
+        started = with_gpus(
+            started, Value(None, replace(origin, setting=VISIBLE_DEVICES), "Slurm picks the step's GPUs")
+        )
     image = options.get("container-image") or options.get("container-name") or options.get("container")
     if image:
         started = contained(started, image)

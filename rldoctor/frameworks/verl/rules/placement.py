@@ -1,7 +1,7 @@
 """The GPUs that verl asks Ray for, against those that the job gives Ray."""
 
 from rldoctor.core.text import count
-from rldoctor.host.visibility import VARIABLE
+from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.edits import to_paste
 from rldoctor.job.settings import assignment
 from rldoctor.judging.devices import more_gpus
@@ -43,14 +43,14 @@ def fits_the_cluster(verl: Subject) -> Faults:
 
 def one_vendor(verl: Subject) -> Faults:
     """`ROCR_VISIBLE_DEVICES` is not set beside `CUDA_VISIBLE_DEVICES`, from 0.4."""
-    rocr, cuda = worker_variable(verl, "ROCR_VISIBLE_DEVICES"), worker_variable(verl, VARIABLE)
+    rocr, cuda = worker_variable(verl, "ROCR_VISIBLE_DEVICES"), worker_variable(verl, VISIBLE_DEVICES)
     if rocr and rocr.value and cuda and cuda.value != "":
-        message = f"verl's workers refuse ROCR_VISIBLE_DEVICES beside {VARIABLE}."
+        message = f"verl's workers refuse ROCR_VISIBLE_DEVICES beside {VISIBLE_DEVICES}."
         fix = "Before Ray starts:" + to_paste("unset ROCR_VISIBLE_DEVICES")
         yield verl.fault(message, fix, about=rocr, evidence=[cuda.evidence()])
 
 
 RULES = (
-    Rule("gpu-not-visible", VARIABLE, one_vendor, rests_on=behaviours.REFUSES_TWO_VENDORS),
+    Rule("gpu-not-visible", VISIBLE_DEVICES, one_vendor, rests_on=behaviours.REFUSES_TWO_VENDORS),
     Rule("ray-resources", "the GPUs asked of Ray", fits_the_cluster, lasting=True),
 )
