@@ -34,7 +34,7 @@ class _View:
     asked_for: Collection[str] = ()
     folds_passes: bool = False
     folds_warnings: bool = False
-    # Without the job's table, the charts and most of the evidence.
+    # Without the job's table, the charts, the summaries of what is shown below, and most of the evidence.
     bare: bool = False
 
     def dim(self, text: str) -> str:
@@ -124,6 +124,8 @@ def _overview(checks: Sequence[CheckResult], view: _View) -> Iterator[str]:
     """A line for each check, but one for all those that are folded."""
     folded = {status: _folded(checks, status, view) for status in (Status.PASS, Status.SKIP)}
     listed = [check for check in checks if check.id not in folded.get(check.status, ())]
+    if view.bare:  # a finding's title names its check
+        listed = [one for one in listed if one.status not in (Status.FAIL, Status.WARN) or one.id in view.asked_for]
     id_width = max((len(check.id) for check in listed), default=0)
     for check in listed:
         yield from _check_lines(check, id_width, view)

@@ -164,3 +164,11 @@ def test_the_recipe_for_an_untrusted_folder_starts_nothing_from_it(tmp_path):
     assert "batch-config" in done.stdout and not trap.exists()
     subprocess.run([*command, *recipe[:4]], cwd=folder, env=clean_env(), capture_output=True)
     assert trap.exists(), "without --python, the folder's own is asked for its packages"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "starts"), [("", False), ("--use_vllm --vllm_mode colocate", True)])
+def test_no_throwaway_engine_is_started_for_a_job_that_has_none(tmp_path, flags, starts):
+    python = python_with(tmp_path / "env", trl="1.0.0", vllm="0.15.1+cpu")
+    report = package.check(f"{BAD_BATCH} {flags}", only="broadcast", python=python)
+    assert ("stage" in report["broadcast"].summary, report["broadcast"].status == "skip") == (starts, not starts)

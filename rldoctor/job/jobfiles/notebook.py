@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from ...core.errors import InputError
-from ...core.text import one_line
 from ..files import Files
 from ..pieces import HOLE, Piece, Text, literal, unknown_text
 from .document import with_unknowns
@@ -50,8 +49,10 @@ def _code_cells(text: str, path: str) -> Iterator[Cell]:
     try:
         cells = json.loads(text, strict=False)["cells"]
         sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    except (ValueError, RecursionError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: not a notebook that can be read: {one_line(repr(error))}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not a notebook, as it is not valid JSON: {error}") from None
+    except (KeyError, TypeError):
+        raise InputError(f"{path}: not a notebook of format 4, with a list of cells") from None
     at, number = 0, 1
     for source in filter(str.strip, sources):
         cell = []
