@@ -49,7 +49,7 @@ def _describe(gpus: list[Gpu]) -> str:
         kinds.setdefault("free" if gpu.usable else "in use" if gpu.occupied else "faulty", []).append(gpu.label)
     states = "; ".join(f"GPU {listing(labels)} {kind}" for kind, labels in kinds.items())
     cached = max(gpu.file_cache for gpu in gpus)
-    cache = f"; the kernel's file cache holds up to {size(cached)} of each" if cached > _NOTABLE_CACHE else ""
+    cache = f"; the kernel's file cache holds up to {size(cached)} of a card" if cached > _NOTABLE_CACHE else ""
     return f"{states} ({models}{cache})"
 
 

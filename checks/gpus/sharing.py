@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 
-from rldoctor.core.text import count
 from rldoctor.job.allocation import Claim
 from rldoctor.job.model import Process
 from rldoctor.plugin import Context, Evidence, Finding, Severity
@@ -28,7 +27,7 @@ def _instances_of_one_card(context: Context, claim: Claim) -> Finding | None:
     may_work = any(version and version.release >= _NCCL_TELLS_INSTANCES_APART for version in versions)
     sure = states_its_need(context, claim.process) and not may_work
     message = (
-        f"{len(crowded)} of the job's {count(len(claim.gpus), 'GPU')} are MIG instances that share a card. "
+        f"The job takes {len(crowded)} MIG instances that share a card. "
         "NCCL before 2.30 takes them for one GPU, and stops with 'Duplicate GPU detected'."
     )
     evidence = [Evidence(f"{gpu.uuid} is part of GPU {gpu.index}") for gpu in crowded]

@@ -255,6 +255,11 @@ def test_the_server_compiles_no_flashinfer_and_takes_few_blocks(choose, tmp_path
     assert ("TRITON_ATTN" in words, "--num-gpu-blocks-override" in words) == (triton, True)
 
 
+def test_a_cpu_build_takes_two_workers_at_most_and_no_pipeline(choose):
+    setup, _ = choose([], {"vllm": "0.32.0+cpu"}, tp=4, pp=2)
+    assert (setup.tp, setup.pp) == (2, 1)
+
+
 def test_one_free_gpu_means_gloo(choose):
     setup, sender = choose([Card(used_gib=70), Card()])
     assert (setup.transport, [gpu.index for gpu in setup.gpus], sender) == (Transport.GLOO, [1], None)
