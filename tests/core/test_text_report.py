@@ -161,7 +161,7 @@ def test_the_recipe_for_an_untrusted_folder_starts_nothing_from_it(tmp_path):
     trusted = python_with(tmp_path / "env", trl="1.0.0", verl="0.7.0", vllm="0.11.0")
     recipe = ["--level", "static", "--config", "/dev/null", "--python", trusted]
     done = subprocess.run([*command, *recipe], cwd=folder, env=clean_env(), capture_output=True, text=True)
-    assert "batch-config" in done.stdout and not trap.exists()
+    assert "verl trainer" in done.stdout and not trap.exists()
     subprocess.run([*command, *recipe[:4]], cwd=folder, env=clean_env(), capture_output=True)
     assert trap.exists(), "without --python, the folder's own is asked for its packages"
 
