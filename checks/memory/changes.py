@@ -22,6 +22,7 @@ _SHORTEST_CONTEXT = 1024
 _LORA_RANK = 16
 # By the key in `Training.edits`: the cost, the advice, and the new values of Training's fields.
 _SWITCHES: dict[str, tuple[float, str, dict[str, object]]] = {
+    "sync_gathers_model": (1, "sync the weights one layer at a time", {"sync_gathers_model": False}),
     "checkpointing": (1.5, "turn on gradient checkpointing", {"checkpointing": True}),
     "fused_loss": (2.2, "use the fused loss", {"fused_loss": True}),
     "sharding": (2, "shard the weights with ZeRO stage 3", {"sharding": Sharding.ZERO3, "fp32_optimizer": True}),
@@ -34,7 +35,7 @@ _SWITCHES: dict[str, tuple[float, str, dict[str, object]]] = {
     ),
     "lora_rank": (12, f"train a LoRA adapter of rank {_LORA_RANK}", {"lora_rank": _LORA_RANK}),
 }
-_PLAIN_FIELDS = ("fp32_optimizer", "optimizer_away", "split")
+_PLAIN_FIELDS = ("fp32_optimizer", "optimizer_away", "split", "sync_gathers_model")
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ def _switch(training: Training, name: str) -> Change | None:
     if name == "optimizer_away":
         is_on = known(training.offload_optimizer) and training.optimizer_away is Offload.ALWAYS
     else:
-        is_on = known(getattr(training, name)) == values[name]
+        current = getattr(training, name)
+        is_on = (current if name in _PLAIN_FIELDS else known(current)) == values[name]
     return Change(cost, (advice,), lines, training=values) if lines and not is_on else None
 
 

@@ -106,7 +106,7 @@ def phases(process: Process, model: Model, critic: Model | None, card: int, shar
         woken = (weights, replace(cache, least=0)) if trainer.training.sync_wakes_cache else (weights,)
         return [
             *trainer.phases(sleeping_engine=room.likely),
-            Phase(SYNC, (*trainer.syncing(room.likely), *woken)),
+            trainer.syncing(woken, room.likely),
             Phase(ROLLOUT, (*trainer.resting(), weights, cache, room), serves=True),
         ]
     taken = 0 if share.adapts else size - max(_UNTOUCHED_BYTES, int(size * _UNTOUCHED_PART))
@@ -156,12 +156,16 @@ class _Trainer:
         held = sum(part.likely for part in (*self._state(), *self._others()))
         return _present(Part("trainer's state", 0, held), self._overhead(0))
 
-    def syncing(self, sleeping_engine: int) -> tuple[Part, ...]:
+    def syncing(self, woken: tuple[Part, ...], sleeping_engine: int) -> Phase:
         """The weights are back, and the largest tensor is gathered whole."""
         state = self.usual
         weights, *others = (replace(part, least=0) for part in (*self._state(weights=True), *self._others()))
         buffers = weights.likely * (self.training.sync_copies - 1) + state.model.embedding_size * state.element
-        return _present(weights, *others, Part("buffers", 0, buffers), self._overhead(sleeping_engine))
+        held = _present(weights, *others, self._overhead(sleeping_engine))
+        moments = [(Part("buffers", 0, buffers), *woken)]
+        if self.training.sync_gathers_model and state.gpus > 1:
+            moments.append((Part("gathered model", 0, int(state.parameters * state.element)),))
+        return max((Phase(SYNC, (*held, *parts)) for parts in moments), key=lambda phase: phase.likely)
 
     def _phase(self, one: Pass, sleeping_engine: int) -> Phase:
         is_critic = one.work is Work.CRITIC_UPDATE

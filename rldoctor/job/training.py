@@ -118,6 +118,8 @@ class Training:
     sync_copies: int = 1
     # The engine wakes with its KV cache for that, and not with its weights alone.
     sync_wakes_cache: bool = False
+    # Before the engine wakes, every GPU gathers the whole model at once.
+    sync_gathers_model: bool = False
     # A lone process may load its model over all the GPUs that it sees, as device_map="auto" does.
     may_spread: bool = False
     # False where other roles have GPUs of their own, so that the job's count of GPUs is not the trainer's.
@@ -129,5 +131,5 @@ class Training:
 
     # The lines to paste that turn a field on: "checkpointing", "fused_loss", "sharding" (to ZeRO 3),
     # "offload_params", "offload_optimizer", "optimizer_away" (to ALWAYS), "lora_rank" (with `{rank}` in them) and
-    # "split" (with Split's fields in braces). What is left out is never advised.
+    # "split" (with Split's fields in braces); or that turn "sync_gathers_model" off. What is left out is never advised.
     edits: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

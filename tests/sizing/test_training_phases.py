@@ -24,6 +24,7 @@ OOM, RISK = [("fail", "gpu-oom")], [("warn", "gpu-oom")]
 PACKED = "model.use_remove_padding=True"
 DYNAMIC = f"{PACKED} actor.use_dynamic_bsz=True"
 OFFLOADED = "actor.fsdp_config.param_offload=True actor.fsdp_config.optimizer_offload=True"
+BFLOAT16 = "actor.fsdp_config.model_dtype=bf16"
 TRL = "accelerate launch --num_processes 8 --use_deepspeed --zero_stage 3 -m trl.scripts.grpo --model_name_or_path 7b"
 OPENRLHF = "python -m openrlhf.cli.train_ppo_ray --pretrain 7b --zero_stage 3 --advantage_estimator group_norm"
 
@@ -130,6 +131,7 @@ def test_a_smaller_micro_batch_keeps_trl_s_batch(run):
         (verl(f"{PACKED} model.enable_gradient_checkpointing=False", response=16384), "gradient checkpointing"),
         (verl(PACKED, response=65536), "fused loss"),
         (verl("rollout.gpu_memory_utilization=0.9"), "0.8 of each GPU"),
+        (verl(f"model.lora_rank=8 {BFLOAT16} rollout.tensor_model_parallel_size=8", "70b"), "one layer at a time"),
         (verl("actor.fsdp_config.fsdp_size=1"), "over all 8 GPUs"),
         (megatron(model="moe"), "Megatron's parallel sizes"),
         (megatron(model="70b"), "Megatron's parallel sizes"),
@@ -147,6 +149,12 @@ def test_the_actor_returns_beside_the_engine_for_the_sync(run):
     assert likely(outcome, "weight sync", "weights") == pytest.approx(7.6e9 * 4 / 8 / GIB, rel=0.01)
     assert likely(outcome, "weight sync", "engine weights") == pytest.approx(7.6e9 * 2 / 2 / GIB, rel=0.01)
     assert likely(outcome, "rollout", "trainer's state") == 0
+
+
+@pytest.mark.parametrize(("in_stages", "expected"), [(False, RISK), (True, [])])
+def test_sglang_may_wake_whole_for_the_sync(run, in_stages, expected):
+    keys = f"rollout.name=sglang rollout.gpu_memory_utilization=0.9 rollout.multi_stage_wake_up={in_stages} {OFFLOADED}"
+    assert verdicts(run(verl(keys), versions="verl=0.5.0")) == expected
 
 
 def test_megatron_makes_float32_gradients_as_it_loads(run):

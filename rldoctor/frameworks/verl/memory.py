@@ -55,7 +55,7 @@ def describe(launch: Launch, settings: Settings, gpus: Value[int] | None, critic
         prompt_tokens=settings.integer("data.max_prompt_length"),
         response_tokens=settings.integer(f"{_ROLLOUT}.response_length"),
         fused_loss=settings.boolean(f"{_MODEL}.use_fused_kernels"),
-        sync_wakes_cache=settings.release.before("0.4"),
+        sync_wakes_cache=_wakes_whole(settings),
         unmodelled=unmodelled(settings, f"{_MODEL}.override_config"),
         incomplete=settings.unseen or (engine.evidence().text if engine and engine.value is None else ""),
     )
@@ -70,6 +70,13 @@ def describe(launch: Launch, settings: Settings, gpus: Value[int] | None, critic
 
 def _is_on(settings: Settings, key: str) -> bool:
     return bool(known(settings.boolean(key)))
+
+
+def _wakes_whole(settings: Settings) -> bool:
+    """From `workers/sharding_manager/`: vLLM wakes in two stages from 0.4, and SGLang from 0.6 or on request."""
+    if known(settings.text(f"{_ROLLOUT}.name")) == "sglang":
+        return settings.release.before("0.6") and not _is_on(settings, f"{_ROLLOUT}.multi_stage_wake_up")
+    return settings.release.before("0.4")
 
 
 def _uses_engines(settings: Settings) -> bool:
@@ -88,6 +95,7 @@ def _with_fsdp(training: Training, launch: Launch, settings: Settings, strategy:
     # 0.9.0 puts off reducing the gradients until a step's last micro batch; 0.9.1 makes that a choice.
     choice = f"{_FSDP}.use_no_sync_for_gradient_accumulation"
     reduces_late = _is_on(settings, choice) if settings.has(choice) else settings.release.since("0.9")
+    in_layers = _is_on(settings, f"{_ROLLOUT}.layered_summon")
     training = replace(
         training,
         sharding=derived(strategy, lambda _: Sharding.ZERO3),
@@ -104,6 +112,8 @@ def _with_fsdp(training: Training, launch: Launch, settings: Settings, strategy:
         attention=settings.text(f"{_MODEL}.override_config.attn_implementation"),
         # FSDP 1's state dict is a clone. From 0.6 offloaded weights leave again before the engine wakes.
         sync_copies=1 if strategy.value == "fsdp2" or _leaves_before_sync(settings) else 2,
+        # `collect_lora_params` summons all of an FSDP 1 model to find its adapters.
+        sync_gathers_model=strategy.value == "fsdp" and bool(known(training.lora_rank)) and not in_layers,
     )
     policy = settings.boolean(f"{_FSDP}.offload_policy")
     if strategy.value != "fsdp2" or policy is None or policy.value is False:
@@ -233,6 +243,8 @@ def _edits(settings: Settings, training: Training, has_critic: bool) -> dict[str
         lora = for_each_model(_MODEL, ("critic.model",), "lora_rank", "{rank}")
         is_fsdp2 = known(settings.text(f"{_ACTOR}.strategy")) == "fsdp2"
         policy = for_each_model(_FSDP, (), "offload_policy", True) if is_fsdp2 else ()
+        edits["sync_gathers_model"] = (f"{_ROLLOUT}.layered_summon=True", f"{_ROLLOUT}.load_format=safetensors")
+        lora += edits["sync_gathers_model"] if lora and not is_fsdp2 else ()
         return {**edits, "checkpointing": checkpointing, "lora_rank": lora, "optimizer_away": policy}
     if settings.release.before("0.5"):
         return {**edits, "checkpointing": checkpointing}
