@@ -1,4 +1,4 @@
-"""Parameter counts of vision towers from config.json: their matrices, which are all but a thousandth of them."""
+"""Parameter counts of vision towers from config.json: the matrices of their layers and projectors."""
 
 from .config import Config
 

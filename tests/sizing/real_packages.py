@@ -14,6 +14,15 @@ def parameters(folder):
     return sum(parameter.numel() for parameter in model.parameters())
 
 
+def multimodal_parameters(folder):
+    import torch
+    from transformers import AutoConfig, AutoModelForImageTextToText
+
+    with torch.device("meta"):
+        model = AutoModelForImageTextToText.from_config(AutoConfig.from_pretrained(folder))
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
 def default_context(folder):
     from vllm.config import ModelConfig
 

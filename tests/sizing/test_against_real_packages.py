@@ -52,6 +52,21 @@ def generated(kind, seed):
 
 COUNTED = {f"{kind}-{seed}": generated(kind, seed) for kind in FAMILIES for seed in range(3)}
 COUNTED |= {"qwen2.5-0.5b": QWEN_HALF_B, "llama-3.1-8b": LLAMA_8B, "qwen3-30b-a3b": QWEN_30B_MOE}
+
+
+def multimodal(kind, text_kind, **tower):
+    text = shape(text_kind, 2, 1024, 512, 8, 2, 1000, 512, head_dim=128, tie_word_embeddings=False, pad_token_id=0)
+    return {"model_type": kind, "tie_word_embeddings": False, "text_config": text, "vision_config": tower}
+
+
+QWEN_TOWER = {"depth": 24, "hidden_size": 1280, "intermediate_size": 3420, "out_hidden_size": 1024}
+SIGLIP = {"model_type": "siglip_vision_model", "num_hidden_layers": 27, "hidden_size": 1152, "intermediate_size": 4304}
+TOWERS = {
+    "qwen2-vl": multimodal("qwen2_vl", "qwen2_vl_text", hidden_size=1024),
+    "qwen2.5-vl": multimodal("qwen2_5_vl", "qwen2_5_vl_text", **QWEN_TOWER),
+    "qwen3-vl": multimodal("qwen3_vl", "qwen3_vl_text", **QWEN_TOWER, deepstack_visual_indexes=[5, 11, 17]),
+    "gemma3": multimodal("gemma3", "gemma3_text", **SIGLIP, num_attention_heads=16, vision_use_head=False),
+}
 LLAMA = shape("llama", 4, 384, 768, 6, 6, 256, 1024, architectures=["LlamaForCausalLM"])
 SCALED = {
     "plain": LLAMA,
@@ -72,7 +87,7 @@ LAYOUTS = [
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
-    for name, config in (COUNTED | SCALED | SERVED).items():
+    for name, config in (COUNTED | TOWERS | SCALED | SERVED).items():
         save_model(root / name, config)
     return root
 
@@ -80,6 +95,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def real(folder):
     questions = {name: ["parameters", str(folder / name)] for name in COUNTED}
+    questions |= {name: ["multimodal_parameters", str(folder / name)] for name in TOWERS}
     questions |= {name: ["default_context", str(folder / name)] for name in SCALED}
     questions |= {str(layout): ["accepts", str(folder / layout[0]), *layout[1:]] for layout in LAYOUTS}
     (folder / "questions").write_text(json.dumps(questions))
@@ -92,6 +108,11 @@ def real(folder):
 def test_parameter_counts_match_the_meta_device(folder, real):
     ours = {name: find_model(name, str(folder), {}).parameters for name in COUNTED}
     assert ours == {name: real[name] for name in COUNTED}
+
+
+def test_vision_towers_are_counted_to_within_two_percent(folder, real):
+    ours = {name: find_model(name, str(folder), {}).parameters for name in TOWERS}
+    assert ours == pytest.approx({name: real[name] for name in TOWERS}, rel=0.02)
 
 
 def test_contexts_match_vllm(folder, real):

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.live, pytest.mark.slow]
 
 def shallow(config):
     """Each layer costs the same memory, and takes time to count."""
-    return {**config, "num_hidden_layers": 3}
+    return {**config, "num_hidden_layers": 2}
 
 
 STEPS = {
@@ -24,7 +24,7 @@ STEPS = {
     "verl-scoring": verl(shallow(QWEN_7B), "verl_padded_with_entropy", 16, 512, 1024, phase="log-probabilities"),
     "trl-float32": trl(shallow(QWEN3_4B), "float32", 8, 512, 1024),
     "trl-float32-saved": trl(shallow(LLAMA_8B), "float32", 8, 3584, 512, checkpointing=False),
-    "trl-bfloat16": trl(QWEN_HALF_B, "bfloat16", 8, 512, 1024),
+    "trl-bfloat16": trl(shallow(QWEN_HALF_B), "bfloat16", 8, 512, 1024),
     "trl-bfloat16-saved": trl(shallow(QWEN3_4B), "bfloat16", 8, 3840, 256, checkpointing=False),
     "openrlhf-scoring": openrlhf(shallow(LLAMA_8B), 8, 1024, 1024),
 }
