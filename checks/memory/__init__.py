@@ -4,7 +4,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from rldoctor.core.text import size
+from rldoctor.job.files import shown
 from rldoctor.job.model import Engine, Process
+from rldoctor.job.training import Training, Work
 from rldoctor.job.values import Origin, Value, known, known_variables
 from rldoctor.models import Model, find_model, is_edited
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
@@ -20,7 +22,7 @@ from .stated_cache import stated_cache_findings
 
 
 def run(context: Context) -> Outcome:
-    processes = [process for process in context.job.processes if process.model]
+    processes = [process for process in context.job.processes if process.model or process.unread]
     if not processes:
         return Outcome.skip("no model is named; name one with --model")
     # A sweep starts the same program many times.
@@ -46,7 +48,8 @@ def _summary(outcomes: list[Outcome]) -> str:
 
 
 def _judge(context: Context, process: Process) -> Outcome:
-    assert process.model
+    if process.model is None:
+        return Outcome.skip(_unread(process))
     name, model = process.model.value, context.model_named(process, process.model.value or "")
     if name is None:
         return Outcome.skip(process.model.evidence().text)
@@ -59,19 +62,16 @@ def _judge(context: Context, process: Process) -> Outcome:
     cards = cards_of(context, process)
     python = python_of(context, process)
     vllm = python.version("vllm") if python else None
-    plan = Plan(_spread(within_reason(process), cards.count if cards else None), model, cards, vllm, _critic(process))
-    if not plan.phases:
-        return Outcome.skip(
-            _left_out(plan) or f"how many GPUs share {name} is not known before the job runs; give --gpus"
-        )
-    return _outcome(plan)
+    sized = _spread(within_reason(process), cards.count if cards else None)
+    plan = Plan(sized, model, cards, vllm, _critic(context, process))
+    return _outcome(plan) if plan.phases else Outcome.skip(_left_out(plan))
 
 
 def _outcome(plan: Plan) -> Outcome:
     name, cards, left_out = plan.process.name, plan.cards, _left_out(plan)
     data = {"budgets": [_figures(plan)]}
     # Of a job that was not read whole, the likely figure would rest on defaults that it may not have.
-    is_unread = plan.process.training and plan.process.training.incomplete
+    is_unread = _unread(plan.process)
     problems = [problem for problem in plan.reported if problem.severity is Severity.FAIL or not is_unread]
     findings = [_finding(plan, problem) for problem in problems] + stated_cache_findings(plan)
     least = max(phase.least for phase in plan.phases)
@@ -91,24 +91,36 @@ def _outcome(plan: Plan) -> Outcome:
     return Outcome(summary, findings, data, draw(plan))
 
 
+def _unread(process: Process) -> str:
+    why = process.unread or (process.training.incomplete if process.training else "")
+    return why and f"{process.name} can't be sized: {why}"
+
+
 def _left_out(plan: Plan) -> str:
     """Why the budget lacks a part of the job. Empty where it is whole."""
     process, training, engine = plan.process, plan.process.training, plan.process.engine
-    if training and training.incomplete:
-        return f"the settings of {process.name} are not all known: {training.incomplete}"
+    if why := _unread(process):
+        return why
     needed: list[Value[object] | None] = [engine.tp, engine.pp] if engine else []
     if training:
-        needed += [*map(setting_of, training.passes), training.prompt_tokens, training.response_tokens]
+        needed += [
+            *map(setting_of, training.passes),
+            training.sharding,
+            training.prompt_tokens,
+            training.response_tokens,
+        ]
     if unknown := next((value for value in needed if value and value.value is None), None):
-        return f"{process.name} can't be sized, since {unknown.evidence().text}"
-    if training and all(phase.is_the_engines for phase in plan.phases):
+        return f"{process.name} can't be sized: {unknown.evidence().text}"
+    if not plan.phases or (training and all(phase.is_the_engines for phase in plan.phases)):
         return f"how many GPUs share {plan.model.name} is not known before the job runs; give --gpus"
     return ""
 
 
-def _critic(process: Process) -> Model | None:
-    name = known(process.training.critic_model) if process.training else None
-    model = find_model(name, process.cwd, known_variables(process.env)) if name else None
+def _critic(context: Context, process: Process) -> Model | None:
+    training = process.training or Training()
+    has_critic = known(training.critic) or any(one.work is Work.CRITIC_UPDATE for one in training.passes)
+    name = known(training.critic_model)
+    model = context.model_named(process, name) if has_critic and name else None
     return model if model and model.parameters else None
 
 
@@ -126,7 +138,7 @@ def _spread(process: Process, gpus_seen: int | None) -> Process:
 def _finding(plan: Plan, problem: Problem) -> Finding:
     model, engine, training = plan.model, plan.process.engine, plan.process.training
     settings = [value.evidence() for value in problem.settings if value]
-    shape = Evidence(f"{(model.parameters or 0) / 1e9:.2f} billion parameters", str(model.config_path))
+    shape = Evidence(f"{(model.parameters or 0) / 1e9:.2f} billion parameters", shown(str(model.config_path)))
     unmodelled = [
         one for part in (engine, training) if part and problem.severity is Severity.WARN for one in part.unmodelled
     ]

@@ -199,9 +199,9 @@ class _Trainer:
     def _others(self, work: Work | None = None) -> list[Part]:
         def critic(actor: State) -> float:
             state = self._as_critic(actor)
-            if state.cheapest and self.critic_is_a_guess:
+            if state.cheapest and (self.critic_is_a_guess or state.is_megatron):  # there it has a split of its own
                 return 0
-            if work is Work.CRITIC_UPDATE:
+            if work is Work.CRITIC_UPDATE and not state.cheapest:
                 return state.weights(True) + state.gradients(True) + state.optimizer(True)
             return state.at_rest() if known(self.training.critic) else 0
 

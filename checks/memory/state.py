@@ -114,6 +114,8 @@ class State(NamedTuple):
 
     def reference(self, in_use: bool = False) -> float:
         """Under LoRA the frozen weights serve as the reference."""
+        if self.cheapest and self.is_megatron:  # there it has a split of its own
+            return 0
         stays = known(self.training.reference) and not self._weights_are_away(True)
         is_there = stays or (in_use and self.is_megatron)  # FSDP brings in one layer at a time
         return self.parameters * 2 * self.share(3) if is_there and self.trained == self.parameters else 0

@@ -5,6 +5,7 @@ repeats the tensor operations of one framework's release, with the float32 casts
 """
 
 import contextlib
+import gc
 import json
 import sys
 from pathlib import Path
@@ -129,6 +130,7 @@ def adam(model):
 
 
 def peak(step, device):
+    gc.collect()  # the model of the step before
     mesh = init_device_mesh(device, (8,)) if "fsdp" in step else None
     with FakeTensorMode(allow_non_fake_inputs=True) if device == "cpu" else contextlib.nullcontext():
         model = built(step, device, mesh)

@@ -191,7 +191,10 @@ def test_only_an_override_that_can_change_memory_casts_doubt(run, override, expe
 @pytest.mark.parametrize(
     ("job", "why"),
     [
-        (verl("", config="absent"), "its config may set it"),
+        (verl("", config="absent"), "absent"),
+        ("torchrun --nproc-per-node 8 -m trl.scripts.grpo --model_name_or_path 7b --deepspeed no.json", "ZeRO stage"),
+        ("vllm serve 7b --config absent.yaml", "absent.yaml"),
+        (verl("", gpus=1, more="trainer.val_only=True"), "only validates"),
         (f"{TRL} --config absent.yaml", "absent.yaml"),
         (verl("actor.ppo_micro_batch_size_per_gpu=$(cat size)"), "ppo_micro_batch_size_per_gpu is not known"),
         (verl("rollout.tensor_model_parallel_size=$(cat size)"), "tensor_model_parallel_size is not known"),

@@ -41,9 +41,11 @@ def describe(launch: Launch, settings: Settings, gpus: Value[int] | None, critic
     strategy = settings.text(f"{_ACTOR}.strategy")
     if strategy is None or strategy.value not in ("fsdp", "fsdp2", "megatron"):
         return Training(incomplete=settings.unseen or "its training backend is neither FSDP nor Megatron")
+    if _is_on(settings, "trainer.val_only"):
+        return Training(incomplete="it only validates, and never trains")
     ranks = (settings.integer(f"{_MODEL}.lora.rank"), settings.integer(f"{_MODEL}.lora_rank"))
     engine = settings.text(f"{_ROLLOUT}.name")
-    critic_leaves = any(_is_on(settings, f"{place}.optimizer_offload") for place in _CRITIC_ENGINES)
+    critic_leaves = any(_is_on(settings, key) for key in settings.given if re.match(r"critic\..*offload", key))
     training = Training(
         shard_gpus=gpus,
         optimizer=settings.text(f"{_ACTOR}.optim.optimizer") or implied(launch, "the optimiser", "adamw"),
@@ -181,7 +183,7 @@ def _passes(settings: Settings, training: Training, has_critic: bool) -> tuple[P
         return sized(work, f"{role}.ppo", f"{role}.use_dynamic_bsz", f"{role}.ppo_mini_batch_size")
 
     return (
-        scoring(Work.SCORE, _ROLLOUT),
+        *([] if _is_on(settings, "algorithm.rollout_correction.bypass_mode") else [scoring(Work.SCORE, _ROLLOUT)]),
         *([scoring(Work.REFERENCE_SCORE, _REF)] if _needs_reference(settings) else []),
         *([updating(Work.CRITIC_UPDATE, "critic")] if has_critic else []),
         updating(Work.UPDATE, _ACTOR),
