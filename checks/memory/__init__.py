@@ -7,8 +7,8 @@ from rldoctor.core.text import size
 from rldoctor.job.files import shown
 from rldoctor.job.model import Engine, Process
 from rldoctor.job.training import Training, Work
-from rldoctor.job.values import Origin, Value, known, known_variables
-from rldoctor.models import Model, find_model, is_edited
+from rldoctor.job.values import Origin, Value, known
+from rldoctor.models import Model, is_edited
 from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
 
 from ..installation import python_of
