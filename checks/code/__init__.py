@@ -17,13 +17,14 @@ def run(context: Context) -> Outcome:
 def _judge(context: Context, reading: Reading) -> Outcome:
     trace, rewards = reading.trace, reading.inputs.rewards
     files = [shown(file) for file in dict.fromkeys([*(module.file for module in trace.read_modules), *trace.unparsed])]
+    names = [file.rpartition("-packages/")[2] for file in files]
     if not files:
         return Outcome.skip(
             "the job runs no Python file of its own that is on this machine", list(reward_findings(reading))
         )
     imports = judge_imports(context, reading)
     findings = [*imports.findings, *flag_findings(reading), *reward_findings(reading)]
-    parts = [f"read {listing(files) if len(files) < 4 else count(len(files), 'file')}", imports.summary]
+    parts = [f"read {listing(names) if len(files) < 4 else count(len(files), 'file')}", imports.summary]
     parts += [f"compared {count(len(rewards), 'reward function')} with the trainer's call"] * bool(rewards)
     parts += ["further files were left unread"] * bool(trace.left_unread)
     return Outcome("; ".join(filter(None, parts)), findings, {"files": files})

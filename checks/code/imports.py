@@ -112,9 +112,9 @@ def _not_installed(reading: Reading, absent: Sequence[Import]) -> Iterator[Findi
 def _own_module_lacks(reading: Reading, lack: Lack) -> Finding:
     file = shown(lack.module.file)
     close = difflib.get_close_matches(lack.name, [str(name) for name in lack.module.variables], 1)
-    fix = f"Did you mean `{close[0]}`?" if close else f"Define it in {file}, or take it out of the import."
-    message = f"The job imports `{lack.name}` from {file}, which has nothing of that name."
-    return reading.fault("user-code", message, [lack.place.evidence(f"it imports {lack.name}")], fix)
+    fix = f"Did you mean `{close[0]}`?" if close else f"Define it in {file}, or correct the name."
+    message = f"The job takes `{lack.name}` from {file}, which has nothing of that name."
+    return reading.fault("user-code", message, [lack.place.evidence(f"it asks for {lack.name}")], fix)
 
 
 def _not_in_framework(reading: Reading) -> Iterator[Finding]:

@@ -42,6 +42,8 @@ def judge_lengths(context: Context, reading: Reading, samples: Sequence[Sample],
                 *_over_the_context(context, reading, sample, counted),
             ]
             charts.append(counted)
+    if answer.refused:
+        return Outcome("prompt lengths were not measured: the tokenizer did not load")
     if not charts:
         return Outcome(f"prompt lengths were not measured: {answer.problem or 'the prompts could not be rendered'}")
     tokens, limit = [one.tokens for one in charts[0]], known(prompts.limit)

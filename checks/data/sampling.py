@@ -1,5 +1,6 @@
 """Sample each of a trainer's datasets once, and apply to its rows what the job does to them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,7 +48,8 @@ class Sample:
 
     @property
     def name(self) -> str:
-        first, *others = (source.path.value or "the data" for source in self.dataset.sources)
+        paths = (source.path.value or "the data" for source in self.dataset.sources)
+        first, *others = (shown(path) if os.path.isabs(path) else path for path in paths)
         return f"{first} (with {len(others)} more)" if others else first
 
     @property

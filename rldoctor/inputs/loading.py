@@ -190,7 +190,7 @@ class _Reader:
             return None
         for miss in self._trace.misses[misses:]:
             if miss.table is given:
-                reader = f"the script's `{function.name}`"
+                reader = f"the `map` at {call.place}"
                 raise MissingColumn(Column(str(miss.key), reader, miss.place.evidence(f"it reads {miss.key!r}")), row)
         removed = _removed(call.argument(None, "remove_columns"), row)
         if not isinstance(made, Table) or made.open or given.open or removed is None:

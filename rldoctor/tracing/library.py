@@ -25,6 +25,7 @@ from .values import (
     Instance,
     Items,
     Method,
+    Module,
     Result,
     Table,
     is_known,
@@ -193,6 +194,8 @@ def _is_instance(trace: "Trace", call: Call) -> Any:
 
 def _get_attribute(trace: "Trace", call: Call) -> Any:
     owner, name = call.argument(0, ""), call.argument(1, "")
+    if isinstance(name, str) and isinstance(owner, Module) and len(call.args) == 2:
+        return trace.take(owner, owner.name, name, call.place)
     if isinstance(name, str) and not (isinstance(owner, Foreign) and len(call.args) > 2):
         return trace.attribute(owner, name)
     return UNKNOWN

@@ -90,12 +90,13 @@ class Modules(Statements):
             module = self.import_module(name, place)
         for alias in node.names:
             if alias.name != "*":
-                self.assign(ast.Name(alias.asname or alias.name), self._take(module, name, alias.name, place))
+                self.assign(ast.Name(alias.asname or alias.name), self.take(module, name, alias.name, place))
             elif isinstance(module, Module):
                 for key in [key for key in module.variables if not key.startswith("_")]:
                     self.assign(ast.Name(key), module.variables[key])
 
-    def _take(self, module: Any, module_name: str, name: str, place: Place) -> Any:
+    def take(self, module: Any, module_name: str, name: str, place: Place) -> Any:
+        """What `from module import name` gives."""
         if isinstance(module, Foreign):
             self._note(Import(module_name, name, place))
         elif isinstance(module, Module) and name not in module.variables:

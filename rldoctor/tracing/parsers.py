@@ -185,7 +185,7 @@ class DataclassParser(Parser):
         given = call.argument(0, "dataclass_types")
         self._classes = list(given) if isinstance(given, Items) else [] if given is None else [given]
         self._blind = self.open = self.open or (isinstance(given, Items) and given.open)
-        self._inherited: set[str] = set()
+        self._taken = {name for of in self._classes if isinstance(of, Class) for name in dataclass_fields(of)}
         self._names = [self._add_class(of) for of in self._classes]
 
     def foreign_defaults(self, of: Foreign) -> Mapping[str, Any] | None:
@@ -200,8 +200,8 @@ class DataclassParser(Parser):
             inherited |= defaults or {}
             self.open |= defaults is None and not isinstance(base, Class)
         for name, default in inherited.items():
-            if name not in own and name not in self._inherited:
-                self._inherited.add(name)
+            if name not in self._taken:
+                self._taken.add(name)
                 self._add_foreign_field(name, default)
         for name, field in own.items():
             if field.options.get("init") is not False and "ClassVar" not in field.annotation:

@@ -85,7 +85,7 @@ def _script_text(launch: Launch, file: str) -> str | None:
 
 def _user_code(text: str, file: str, launch: Launch) -> UserCode | None:
     try:
-        return UserCode(parse_python(text, file), file, launch.arguments)
+        return UserCode(parse_python(text, file), file, launch)
     except InputError:
         return None
 

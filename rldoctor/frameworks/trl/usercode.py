@@ -3,13 +3,13 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from rldoctor.job.command import Launch
 from rldoctor.job.flags import Flags, flag_name
-from rldoctor.job.program import Argument
 from rldoctor.job.reading.keys import Given
 from rldoctor.job.reading.pysource import (
     NotLiteral,
@@ -21,9 +21,10 @@ from rldoctor.job.reading.pysource import (
     literal_or_none,
     options,
 )
-from rldoctor.job.values import Origin, Value
+from rldoctor.job.values import Origin, Value, known
 
 from .keys import CONFIGS, TRAINERS, TRL_CLASSES
+from .traced import Traced
 
 _PARSERS = ("TrlParser", "HfArgumentParser")
 _READS_FLAGS = ("parse_args_and_config", "parse_args_into_dataclasses", "parse_args", "parse_known_args")
@@ -50,10 +51,11 @@ def _always_runs(node: ast.Try | ast.If) -> bool:
 
 
 class UserCode:
-    def __init__(self, tree: ast.Module, file: str, arguments: Sequence[Argument]) -> None:
+    def __init__(self, tree: ast.Module, file: str, launch: Launch) -> None:
         self.file = file
         self._tree = tree
-        self._arguments = arguments
+        self._arguments = launch.arguments
+        self._traced = Traced(launch)
         self._nodes = list(ast.walk(tree))
         self._calls = [node for node in self._nodes if isinstance(node, ast.Call)]
         self._classes = classes(tree)
@@ -138,12 +140,26 @@ class UserCode:
 
     def config_arguments(self) -> tuple[Given, str]:
         """The keywords of its one config call, and why it may have others."""
-        if len(self.config_calls) != 1:
-            return {}, f"{self.file} does not build its settings in one place that can be read"
-        (call,) = self.config_calls
-        given: Given = {word.arg: self._value(word.value, word.arg) for word in call.keywords if word.arg}
-        starred = any(word.arg is None for word in call.keywords) or len(call.args) > 1
-        return given, f"{self.file}:{call.lineno} passes further arguments" if starred else ""
+        call = self.config_calls[0] if len(self.config_calls) == 1 else None
+        written = {word.arg: word.value for word in call.keywords if word.arg} if call else {}
+        given: Given = {key: self._value(node, key) for key, node in written.items()}
+        unseen = f"{self.file} does not build its settings in one place that can be read"
+        if call:
+            starred = len(written) < len(call.keywords) or len(call.args) > 1
+            unseen = f"{self.file}:{call.lineno} passes further arguments" if starred else ""
+        computed = [key for key, value in given.items() if value and value.value is None]
+        if (
+            not (unseen or computed)
+            or (traced := self._traced.config_arguments(CONFIGS[self.program or ""], written)) is None
+        ):
+            return given, unseen
+        # What the text shows keeps its own origin, and its own reason for being unknown.
+        better = {
+            key: one
+            for key, one in traced.items()
+            if key not in given or (key in computed and (not one or one.value is not None))
+        }
+        return given | better, ""
 
     def later_changes(self, keys: Collection[str]) -> Given:
         """Keys that the script assigns to, as in `args.use_vllm = False`."""
@@ -183,7 +199,9 @@ class UserCode:
             node = self._assigned_once.get(node.id, node)
         if isinstance(node, ast.Call) and last_name(node.func) == "from_pretrained" and node.args:
             node = node.args[0]
-        return self._value(node, "model") if node else None
+        written = self._value(node, "model") if node else None
+        trainer = CONFIGS[self.program or ""].replace("Config", "Trainer")
+        return written if known(written) else self._traced.model(trainer) or written
 
     @property
     def may_use_adapters(self) -> bool:

@@ -10,7 +10,7 @@ from rldoctor.job.model import Process
 from rldoctor.job.reading.base import product
 from rldoctor.job.settings import Settings
 from rldoctor.job.values import Origin, Value, known
-from rldoctor.tracing import Foreign, Result, Trace
+from rldoctor.tracing import Foreign, Place, Result, Trace
 from rldoctor.tracing.library import path_text
 
 from ..keys import TRANSFORMERS
@@ -104,17 +104,20 @@ class TrainerCall:
         return replace(tokenizer, own_template=has_options or "chat_template" in changes, own_tokens=own_tokens)
 
     def _pretrained_name(self, value: Any) -> Value[str] | None:
-        """The name that is given as it is, or to `from_pretrained` of one of transformers' Auto classes."""
-        place = self._place
-        if isinstance(value, Result) and value.is_call(TRANSFORMERS.package, "from_pretrained"):
-            given = {key for key, one in value.call.kwargs.items() if one not in (None, "main")}
-            if given & _OTHER_FILES or ".Auto" not in value.path:
-                return None
-            value, place = value.call.argument(0, "pretrained_model_name_or_path"), value.call.place
-        if (text := path_text(value)) is None:
+        """With the process's own origin where it is the same, since that says which setting to change."""
+        name, stated = pretrained_name(value, self._place), self._process.model
+        return stated if name and known(stated) == name.value else name
+
+
+def pretrained_name(value: Any, place: Place) -> Value[str] | None:
+    """The name that is given as it is, or to `from_pretrained` of one of transformers' Auto classes."""
+    if isinstance(value, Result) and value.is_call(TRANSFORMERS.package, "from_pretrained"):
+        given = {key for key, one in value.call.kwargs.items() if one not in (None, "main")}
+        if given & _OTHER_FILES or ".Auto" not in value.path:
             return None
-        stated = self._process.model
-        return stated if known(stated) == text else Value(text, Origin("the model", shown(place.file), place.line))
+        value, place = value.call.argument(0, "pretrained_model_name_or_path"), value.call.place
+    text = path_text(value)
+    return None if text is None else Value(text, Origin("model", shown(place.file), place.line))
 
 
 def _pads_with_eos(tokenizer: Foreign, name: str, value: Any) -> bool:
