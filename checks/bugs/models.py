@@ -62,6 +62,7 @@ def _from_name(name: str) -> dict[str, object]:
         "type": f"{kind}_moe" if moe and kind in ("qwen2", "qwen3", "qwen3_vl", "qwen3_5") else kind,
         "moe": moe,
         "vision": "_vl" in kind or kind in ("qwen3_5", "gemma4"),
+        "quantization": quantized[0] if (quantized := re.search(r"fp8|awq|gptq|bnb|int[48]|fp4", words)) else None,
         "adds_bos": kind.startswith(("llama", "gemma")),
         "sampling_defaults": "instruct" in words,
     }
