@@ -62,3 +62,17 @@ def test_the_node_that_spoils_a_collective_is_named_and_excluded(spoilt, severit
     assert [(one.severity, one.fix.split()[-1]) for one in report.findings] == [(severity, "--exclude=n3")] * bool(
         severity
     )
+
+
+def test_nodes_whose_gpus_went_untested_still_try_gloo_and_do_not_pass():
+    fleet = ScriptedRanks(FAST)
+    alone = CheckResult("collectives", Status.SKIP, "NCCL not proven", data={"transports": {"gloo": {}}})
+    with session(Options(python=sys.executable, cluster="slurm")) as context:
+        ledger = Ledger(context.options, fleet.exclusion)
+        for name in NAMES:
+            ledger.enter(name, CheckReport([alone]))
+        facts = {name: Facts(name, {}, gpus=["NVIDIA H100"]) for name in NAMES}
+        Collectives(context, fleet, ledger, facts, lambda check_id, text: None, {}).run()
+    result = ledger.report(CheckReport([]))["collectives"]
+    assert result.status == "skip"
+    assert "gloo across n[1-5]: verified" in result.summary and "NCCL across nodes not proven" in result.summary

@@ -86,6 +86,7 @@ def test_a_denied_ipc_handle_fails_verl_whose_allocator_setting_the_probe_follow
     assert set((tmp_path / "seen").read_text().split()) == {"expandable_segments:False"}
 
 
+@pytest.mark.slow
 def test_no_handle_is_passed_on_a_card_that_takes_one_process(setenv, tmp_path):
     setenv(gpu_machine(Card(compute_mode=EXCLUSIVE_PROCESS)))
     result = rldoctor.check(VERL, only="broadcast", python=python_with_torch(tmp_path, DENIES_IPC))["broadcast"]

@@ -20,6 +20,7 @@ def too_new(setenv, tmp_path):
     return finding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("torch", "capability", "builds"),
     [

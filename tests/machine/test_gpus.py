@@ -91,6 +91,7 @@ def probed(tmp_path, gpus, /, *cards, **options):
     return result, seen.read_text().split(",") if seen.exists() else []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "tested"),
     [
@@ -112,6 +113,7 @@ def test_the_kernel_probe_never_sees_an_occupied_gpu(gpus, tmp_path):
     assert probed(tmp_path, gpus, BUSY, IDLE)[1] == [uuid(1)]
 
 
+@pytest.mark.slow
 def test_with_no_gpu_left_for_a_kernel_it_is_no_pass(gpus, tmp_path):
     with neighbour() as (pid, port):
         result, seen = probed(tmp_path, gpus, Card(used_gib=70, pid=pid), server=f"localhost:{port}")
@@ -133,6 +135,7 @@ def test_the_file_cache_in_a_superchips_memory_is_no_neighbour(gpus, card, expec
     assert verdicts(gpus(card, gpus=1)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "card",
     [
@@ -154,6 +157,7 @@ def test_a_desktops_card_that_computes_warns_and_the_fix_stays_on_this_machine(g
     assert "may fit in what is left" in finding.fix and "another machine" not in finding.fix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("devices", "nccl", "expected"),
     [
@@ -171,6 +175,7 @@ def test_two_instances_of_one_card_are_one_gpu_to_nccl(gpus, tmp_path, devices, 
     assert verdicts(result) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "env", "expected"),
     [

@@ -24,6 +24,7 @@ def script(tmp_path):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
