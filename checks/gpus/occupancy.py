@@ -17,16 +17,9 @@ from .for_probes import subject
 def occupancy_findings(context: Context, claim: Claim) -> list[Finding]:
     groups: dict[Severity, list[Gpu]] = {}
     for gpu in claim.gpus:
-        if gpu.occupied or _desktop_is_in_the_way(context, claim.process, gpu):
+        if gpu.occupied:
             groups.setdefault(_severity(context, claim, gpu), []).append(gpu)
     return [_finding(context, claim, severity, gpus) for severity, gpus in groups.items()]
-
-
-def _desktop_is_in_the_way(context: Context, process: Process, gpu: Gpu) -> bool:
-    """Whether the job would fit on this card but for the desktop that it shows."""
-    if not (gpu.shows_desktop and gpu.total and gpu.used):
-        return False
-    return gpu.total - gpu.used < (_least_need(context, process) or 0) <= gpu.total
 
 
 def _tenants(gpu: Gpu) -> list[ProcessInfo]:

@@ -64,12 +64,17 @@ class Gpu:
         return self.compute_mode == _EXCLUSIVE_PROCESS
 
     @property
+    def idle(self) -> bool:
+        """Whether no more of its memory is known to be used than the driver reserves."""
+        return (self.used or 0) <= max(_IDLE_BYTES, (self.total or 0) * _IDLE_SHARE)
+
+    @property
     def occupied(self) -> bool:
         """Whether somebody computes on it. Memory counts too, since a container may hide the process."""
         if self.processes or self.used is None or self.total is None:
             return bool(self.processes)
-        desktop = min(_DESKTOP_BYTES, self.total * _DESKTOP_SHARE) if self.shows_desktop else 0
-        return self.used > max(_IDLE_BYTES, self.total * _IDLE_SHARE, desktop)
+        just_a_desktop = self.shows_desktop and self.used <= min(_DESKTOP_BYTES, self.total * _DESKTOP_SHARE)
+        return not (self.idle or just_a_desktop)
 
     @property
     def usable(self) -> bool:

@@ -5,6 +5,7 @@ import pytest
 import rldoctor
 from rldoctor.host.gpus import Gpu
 from rldoctor.host.visibility import visible_gpus
+from rldoctor.sync.tiny_model import write_tiny_model
 from tests.rigs import nvml
 from tests.rigs.doctor import job_python, python_with
 from tests.rigs.local import neighbour, python_with_torch
@@ -148,6 +149,15 @@ def test_the_file_cache_in_a_superchips_memory_is_no_neighbour(gpus, card, expec
 def test_a_card_that_shows_a_desktop_is_tested(gpus, tmp_path, card):
     result, seen = probed(tmp_path, gpus, card, gpus=1)
     assert (verdicts(result), seen) == ([], [uuid(0)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("share", "expected"), [(0.95, [("gpu-occupied", "fail")]), (0.8, [])])
+def test_a_desktop_counts_where_the_job_needs_its_memory(gpus, tmp_path, share, expected):
+    model, python = write_tiny_model(tmp_path / "model").folder, python_with(tmp_path / "env", vllm="0.24.0")
+    card = Card(name="NVIDIA GeForce RTX 4090", total_gib=24, used_gib=2.5)
+    result = gpus(card, command=f"vllm serve {model} --gpu-memory-utilization {share}", python=python)
+    assert verdicts(result) == expected
 
 
 @pytest.mark.parametrize(("used_gib", "pid"), [(1, 1), (9, 0)], ids=["a listed process", "a hidden one"])
