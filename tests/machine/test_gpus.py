@@ -152,12 +152,12 @@ def test_a_card_that_shows_a_desktop_is_tested(gpus, tmp_path, card):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("share", "expected"), [(0.95, [("gpu-occupied", "fail")]), (0.8, [])])
-def test_a_desktop_counts_where_the_job_needs_its_memory(gpus, tmp_path, share, expected):
+@pytest.mark.parametrize(("share", "status"), [(0.95, "fail"), (0.8, "pass")])
+def test_a_desktops_memory_still_counts_against_the_engines_share(setenv, tmp_path, share, status):
     model, python = write_tiny_model(tmp_path / "model").folder, python_with(tmp_path / "env", vllm="0.24.0")
-    card = Card(name="NVIDIA GeForce RTX 4090", total_gib=24, used_gib=2.5)
-    result = gpus(card, command=f"vllm serve {model} --gpu-memory-utilization {share}", python=python)
-    assert verdicts(result) == expected
+    setenv(gpu_machine(Card(name="NVIDIA GeForce RTX 4090", total_gib=24, used_gib=2.5)))
+    command = f"vllm serve {model} --gpu-memory-utilization {share}"
+    assert rldoctor.check(command, only="memory", level="quick", python=python).status == status
 
 
 @pytest.mark.parametrize(("used_gib", "pid"), [(1, 1), (9, 0)], ids=["a listed process", "a hidden one"])
