@@ -10,9 +10,11 @@ from ..logs import Diagnosis, Monitor
 
 # Time in which we did not look, being stopped by Ctrl-Z or held up by a slow reader, is not the job's.
 _LONGEST_STEP_S = 1.0
-# Reading must never slow the job down, so it may take this share of the time, after a first allowance.
-_SHARE_OF_TIME = 0.2
-_ALLOWANCE_S = 2.0
+# Reading must not slow the job down, so it gets this share of the time, after a first allowance. Meanwhile output
+# waits, and of a flood only the end is kept.
+_SHARE_OF_TIME = 0.05
+_ALLOWANCE_S = 1.0
+_MOST_WAITING = 2 << 20
 _BAR = re.compile(rb"\| *([\d.]{1,12}[kMG]?/[\d.]{1,12}[kMG]?) \[\d")
 
 
@@ -23,27 +25,32 @@ class Lookout:
         self.has_progressed = False
         self._told: set[str] = set()
         self._monitors: dict[int | str, Monitor] = defaultdict(lambda: Monitor(cause_folders=cause_folders))
+        self._waiting: dict[int | str, bytearray] = defaultdict(bytearray)
         self._bar_positions: deque[bytes] = deque(maxlen=16)
         self._lock = threading.Lock()
         self._on_trouble = on_trouble
-        self._idle_s = 0.0
+        self._idle_s = self._unjudged_s = 0.0
         self._spare_s = _ALLOWANCE_S
         self._last_look = time.monotonic()
 
-    def read(self, stream: int | str, block: bytes) -> None:
+    def take(self, stream: int | str, block: bytes) -> None:
         """Take the next block of a stream or a file."""
         with self._lock:
-            if self._spare_s <= 0:
-                self._idle_s = 0.0  # it may hold progress
-                return
-            started = time.thread_time()
+            if block:
+                self._waiting[stream] += block
+                del self._waiting[stream][:-_MOST_WAITING]
+
+    def _catch_up(self) -> None:
+        while self._waiting:
+            started, stream = time.thread_time(), next(iter(self._waiting))
+            block = bytes(self._waiting.pop(stream))
             news = self._monitors[stream].feed(block)
-            self._spare_s -= time.thread_time() - started
             self.has_progressed |= news.progressed
             if news.progressed or self._a_bar_moved(block) or not self.has_progressed:
                 self._idle_s = 0.0
             for trouble in news.troubles:
                 self.tell(trouble)
+            self._spare_s -= time.thread_time() - started
 
     def _a_bar_moved(self, block: bytes) -> bool:
         """Validation and saving show no steps. A bar that is only drawn again has not moved."""
@@ -57,11 +64,14 @@ class Lookout:
             self._told.add(trouble.cause)
             self._on_trouble(trouble)
 
-    def idle_s(self) -> float:
-        """The time since the last sign of life. It must be asked several times a second."""
+    def look(self) -> float:
+        """Read what has come, and return the seconds since the last sign of life. Call it several times a second."""
         with self._lock:
             now = time.monotonic()
             passed, self._last_look = now - self._last_look, now
             self._spare_s = min(_ALLOWANCE_S, self._spare_s + passed * _SHARE_OF_TIME)
-            self._idle_s += min(passed, _LONGEST_STEP_S)
+            self._unjudged_s += min(passed, _LONGEST_STEP_S)
+            if self._spare_s > 0:  # otherwise a sign of life may be waiting
+                self._idle_s, self._unjudged_s = self._idle_s + self._unjudged_s, 0.0
+                self._catch_up()
             return self._idle_s

@@ -90,7 +90,7 @@ class _Watcher:
 
     def _take_output(self, stream: int, block: bytes) -> None:
         self._record.add(stream, block)
-        self._lookout.read(stream, block)
+        self._lookout.take(stream, block)
 
     def _follow_files(self) -> None:
         is_over = False
@@ -104,11 +104,11 @@ class _Watcher:
                         self._take_output(stream, block)
             for file in self._log_files:
                 if block := file.read_new(_MOST_BEHIND):
-                    self._lookout.read(file.path, block)
+                    self._lookout.take(file.path, block)
 
     def _tick(self, pid: int) -> None:
         limit = self._wishes.hang_after
-        was_stalled, self._is_stalled = self._is_stalled, self._lookout.idle_s() >= (limit or float("inf"))
+        was_stalled, self._is_stalled = self._is_stalled, self._lookout.look() >= (limit or float("inf"))
         if self._is_stalled and not was_stalled and not self._was_killed:
             self._hang = _in_background(self._handle_hang, pid)
 
