@@ -40,7 +40,6 @@ _SERVICES = {
 
 
 def trackers_have_logins(subject: Subject) -> Faults:
-    """From `quick`: a tracker that the job reports to has a login."""
     """A job that reports to Weights & Biases or SwanLab needs a login for it, unless it logs offline."""
     context, process = subject.context, subject.process
     if not (process.role is Role.TRAINER and context.reaches(Level.QUICK) and is_judged_here(process)):

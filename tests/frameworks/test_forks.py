@@ -221,3 +221,8 @@ def test_a_framework_that_is_not_read_is_named(project, command, imports, title)
     project.write("mason.py", "")
     outcome = project.judge(command, verl="0.3.3.dev0").outcome
     assert (outcome.status, f"does not read {title}'s settings" in outcome.summary) == ("skip", True)
+
+
+@pytest.mark.parametrize(("key", "said"), [(f"{R}.tool_budget", ""), (f"{R}.temperatur", "config-key?")])
+def test_with_no_release_in_sight_only_a_likely_slip_warns(project, key, said):
+    assert project.judge(f"{JOB} {key}=1").said == said

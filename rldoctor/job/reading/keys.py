@@ -73,7 +73,7 @@ class KeyFinder:
     _asked: int = 0
 
     def refuse(self, key: str, origin: Origin, given: Given, spell: Callable[[str], str], doubt: str) -> Refusal | None:
-        """None for a key of some release, where we can't tell which one will run.
+        """Explain why a key is refused. None where no release is in sight, unless the key looks misspelt.
 
         Also puts the value where the user meant it, so that no rule goes by the default of the right key.
         """
@@ -87,6 +87,8 @@ class KeyFinder:
             return Refusal(origin, f"goes by another name in {self.history[0].release}", spell(right), doubt)
         if right := self._nearest(key, strict=bool(story)):
             given.setdefault(right, Value(None, origin, f"it may be meant as {spell(right)}"))
+        elif doubt and not self.history[0].release.installed:
+            return None  # it is no slip, and what will run may be a fork that has it
         reason = story or f"is not a setting of {self.history[0].release}"
         return Refusal(origin, reason, spell(right) if right else "", doubt)
 
