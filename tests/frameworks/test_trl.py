@@ -219,7 +219,7 @@ def test_the_installed_files_win_over_the_tables(project):
 def test_without_trl_only_rules_that_never_changed_fail(project):
     assert project.judge(train(3, sizes(1, 1, 8))).said == "batch-config"
     assert project.judge(train(1, "--max_prompt_length 9")).said == ""  # a key of some release
-    assert project.judge(train(1, "--learning_rat 1")).said == "config-key?"
+    assert project.judge(train(1, "--lerning_rate 1")).said == "config-key?"
 
 
 def test_unsloth_mends_the_batch_size_and_takes_more_keys(project):
