@@ -1,0 +1,1 @@
+"""Child processes and scratch files, which are gone however a run ends."""

@@ -1,0 +1,1 @@
+"""The reports, one module for each format."""

@@ -90,7 +90,7 @@ class Interpreter(Flow):
 
     def reads_unset(self, name: str) -> None:
         state = self.state
-        # At `static` the job is read without our environment, which would still supply what it holds.
+        # At `static` the job is read without some of our variables, which would still be set.
         surely = not (state.branches or state.left or name in state.variables or name in os.environ)
         if "nounset" in state.options and surely and name.isidentifier():
             self.unset_under_nounset.setdefault(name, unset_variable(name, state.variables, self._place))
