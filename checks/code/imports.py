@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 from rldoctor.core.errors import InputError
 from rldoctor.core.text import count, listing, one_line
+from rldoctor.core.textfile import read_text_file
 from rldoctor.inputs.reading import Reading
 from rldoctor.job.edits import to_paste
 from rldoctor.job.files import shown
-from rldoctor.job.reading.pysource import read_python
+from rldoctor.job.reading.pysource import parse_python
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, frameworks
 from rldoctor.tracing import Import
 from rldoctor.tracing.modules import Lack, has_submodule, may_define
@@ -139,11 +141,17 @@ def _is_absent(folder: Path, parts: Sequence[str]) -> bool:
     if not parts:
         return False
     first, *rest = parts
+    if (folder / first).is_dir():
+        return _is_absent(folder / first, rest)
+    if (folder / f"{first}.py").is_file():
+        return bool(rest) and _lacks(folder / f"{first}.py", rest[0])
+    return not has_submodule(str(folder), first) and _lacks(folder / "__init__.py", first)
+
+
+def _lacks(file: Path, name: str) -> bool:
+    """Most imports are settled by the name's being in the text, which spares parsing it."""
     try:
-        if (folder / first).is_dir():
-            return _is_absent(folder / first, rest)
-        if (folder / f"{first}.py").is_file():
-            return bool(rest) and not may_define(read_python(folder / f"{first}.py"), rest[0])
-        return not has_submodule(str(folder), first) and not may_define(read_python(folder / "__init__.py"), first)
+        text = read_text_file(file).text
+        return not re.search(rf"\b{re.escape(name)}\b", text) and not may_define(parse_python(text, file), name)
     except InputError:
         return False

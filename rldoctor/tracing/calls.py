@@ -99,7 +99,7 @@ class Calls(Expressions):
             made = self.record(of.bases[0], call)
             made.stores += of.variables.items()
             return made
-        else:
+        elif not all(isinstance(base, Class) for base in of.lineage):
             self.lose(instance, *call.values)
         return instance
 

@@ -143,13 +143,18 @@ class _Reader:
             doubt=self._doubt,
         )
 
+    @property
+    def _entry_point(self) -> str:
+        return self._trace.entry.text if self._trace.entry else self._source("trainer/main_ppo.py")
+
     @cached_property
     def _manager(self) -> str:
         """The source of the reward manager; empty for one of the job's own."""
         settings = self._settings
         names = (settings.text(key) for key in ("reward.reward_manager.name", "reward_model.reward_manager"))
         name = known(next(filter(None, names), None))
-        if not name or not name.isidentifier() or self._is_set(f"{self._reward}reward_manager.module.path"):
+        is_used = not settings.own_rules or re.search("load_reward_manager|run_ppo", self._entry_point)
+        if not (name and name.isidentifier() and is_used) or self._is_set(f"{self._reward}reward_manager.module.path"):
             return ""
         folder = "experimental/reward_loop" if self._reward else "workers"
         return self._source(f"{folder}/reward_manager/{name}.py")
@@ -176,7 +181,7 @@ class _Reader:
     def _data_source(self, key: str) -> Column:
         column = Column(key, "verl's reward manager")
         own = self._is_set(*(f"{prefix}custom_reward_function.path" for prefix in ("", "reward.")))
-        if own or self._folder is None:
+        if own or self._folder is None or "compute_score" in self._entry_point:
             return column
         aside = self._trace.aside()
         scorers = aside.load(str(self._folder / _SCORERS)).variables
