@@ -63,6 +63,13 @@ RECIPES = {
         cpu_wheel_sha256="032179e3818c66e80f896e98fc044ae4b98dc6e87c696f516d64d34000b6676d",
         packages=("transformers==5.9.0", "verl==0.9.1", "TransferQueue==0.1.11", "ray[default]==2.61.0"),
     ),
+    # ms-swift needs a TRL before 1.0. Its accuracy reward imports math_verify.
+    "swift": Recipe(
+        torch="2.13.0",
+        vllm="0.32.0",
+        cpu_wheel_sha256="ad44bdad85566b1532aa95066d6c92a5f6715867efe7df9cf2178f182af814c6",
+        packages=("transformers==5.19.0", "ms-swift==4.6.0", "trl==0.29.1", "math_verify"),
+    ),
 }
 
 # Folders for the PYTHONPATH of the verl environment, which has all else that these need until they ask for GPUs.
