@@ -26,9 +26,10 @@ PLATFORMS = ["manylinux1_x86_64", "manylinux2014_x86_64", *(f"manylinux_2_{minor
 WHEEL_OPTIONS = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--ignore-requires-python"]
 
 
-def unpacked(package: str, version: str, cache: Path) -> Path:
+def unpacked(source: Source, version: str, cache: Path) -> Path:
+    package = source.package
     home = cache / f"{package}-{version}"
-    if not (home / package).is_dir():
+    if not (home / source.folder_name).is_dir():
         with tempfile.TemporaryDirectory() as folder:
             options = [*WHEEL_OPTIONS, *(f"--platform={platform}" for platform in PLATFORMS), "-d", folder]
             subprocess.run(
@@ -36,13 +37,13 @@ def unpacked(package: str, version: str, cache: Path) -> Path:
             )
             with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
                 wheel.extractall(home, [name for name in wheel.namelist() if name.endswith((".py", ".yaml"))])
-    return home / package
+    return home / source.folder_name
 
 
 def spans_of(source: Source, releases: list[str], cache: Path) -> dict[str, dict[str, list[list[Any]]]]:
     groups: dict[str, dict[str, list[list[Any]]]] = {}
     for index, version in enumerate(releases):
-        folder = unpacked(source.package, version, cache)
+        folder = unpacked(source, version, cache)
         for name in source.groups(folder):
             for key, default in (source.read(folder, name) or {}).items():
                 spans = groups.setdefault(name, {}).setdefault(key, [])

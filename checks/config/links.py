@@ -6,7 +6,7 @@ from rldoctor.job.edits import to_paste
 from rldoctor.job.model import Endpoint, IfBusy, Port, PortUse, Process, Role, Service
 from rldoctor.job.settings import assignment
 from rldoctor.job.values import known
-from rldoctor.job.wiring import address_of, is_this_node, listeners, may_overlap, port_for, share_a_node
+from rldoctor.job.wiring import address_of, is_this_node, listeners, may_overlap, port_for, server_of, share_a_node
 from rldoctor.judging.rules import Faults, Rule, Subject, mention, one_of, pair
 from rldoctor.plugin import Evidence
 
@@ -140,7 +140,25 @@ def _reachable(subject: Subject, call: Endpoint, host: str, servers: list[Proces
         yield subject.fault(message, fix, about=call.url, evidence=[started], certain=False)
 
 
+def same_model(trainer: Subject) -> Faults:
+    """A trainer and the server that it sends weights to hold models of one shape."""
+    server = server_of(trainer.process, trainer.processes) if trainer.process.sync else None
+    if server is None or server.model is None or known(server.model) == known(trainer.process.model):
+        return
+    trained, served = trainer.model(), trainer.model(server.model)
+    shapes = [(model.layers, model.hidden_size, model.heads, model.kv_heads) for model in (trained, served)]
+    if shapes[0] != shapes[1] and all(None not in shape for shape in shapes):
+        message = (
+            f"The trainer sends the weights of {trained.name} to a server that runs {served.name}, of another shape."
+        )
+        evidence = [value.evidence() for value in (server.model, trainer.process.model) if value]
+        origin = server.model.origin
+        fix = one_of(assignment(origin, trained.name)) if origin.is_flag else f"Serve {trained.name}."
+        yield trainer.fault(message, fix, evidence=evidence, others=[server])
+
+
 RULES = (
     Rule("port-in-use", "the ports", separate_ports, any_job=True),
     Rule("server-unreachable", "the server's address", calls_are_answered),
+    Rule("weight-sync-mismatch", "the server's model", same_model),
 )

@@ -73,6 +73,8 @@ class Endpoint:
     # The settings for its host and port, where it has such besides one for the whole address.
     host_setting: Origin | None = None
     port_setting: Origin | None = None
+    # The port of the weight-sync group with this server, where a trainer has one for each of several.
+    group_port: Port | None = None
 
 
 class PathUse(Word):
@@ -202,6 +204,8 @@ class Process:
     no_pipeline: NoPipeline | None = None
     # The distributions that it loads, besides its framework, its engine, torch and transformers.
     loads: tuple[str, ...] = ()
+    # It looks names of models up on ModelScope, and not on the Hugging Face hub.
+    uses_modelscope: bool = False
     # Why its settings could not be read.
     unread: str = ""
     # It takes its GPUs from Ray.

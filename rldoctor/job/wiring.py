@@ -54,9 +54,13 @@ def share_a_node(one: Process, other: Process) -> bool:
 
 def server_of(trainer: Process, processes: Sequence[Process]) -> Process | None:
     """The job's own rollout server that this trainer calls, where exactly one can be."""
-    calls = [call for call in trainer.calls if call.service is Service.ROLLOUT]
-    servers = [server for call in calls for server in listeners(call, processes) if may_overlap(trainer, server)]
+    servers = [server for call in trainer.calls for server in _servers_for(call, trainer, processes)]
     return servers[0] if len(servers) == 1 else None
+
+
+def _servers_for(call: Endpoint, trainer: Process, processes: Sequence[Process]) -> list[Process]:
+    servers = listeners(call, processes) if call.service is Service.ROLLOUT else []
+    return [server for server in servers if may_overlap(trainer, server)]
 
 
 def ray_head_of(trainer: Process, processes: Sequence[Process]) -> Process | None:
@@ -88,8 +92,14 @@ def _with_group_port(server: Process, original: Process, processes: Sequence[Pro
     """Give a server that binds the group's port the one that its trainer picks."""
     if not (server.role is Role.SERVER and server.sync and server.sync.server_binds):
         return server
-    trainers = [process for process in processes if process.sync and server_of(process, processes) is original]
-    port = next((trainer.sync.group_port for trainer in trainers if trainer.sync), None) or server.sync.group_port
+    picked = (
+        call.group_port or trainer.sync.group_port
+        for trainer in processes
+        if trainer.sync
+        for call in trainer.calls
+        if _servers_for(call, trainer, processes) == [original]
+    )
+    port = next(picked, None) or server.sync.group_port
     if port is None:
         return server
     workers = known(server.gpus)

@@ -87,9 +87,9 @@ class Context:
 
     def model_named(self, process: Process, name: str) -> "Model | None":
         """From a folder or the hub's cache, as it is now; failing that, from the `hub_copy`."""
-        from ..models.finder import find_model, read_model
+        from ..models.finder import model_for, read_model
 
-        if model := find_model(name, process.cwd, known_variables(process.env)):
+        if model := model_for(process, name):
             return model
         copy = self.hub_copy(process, name)
         return read_model(name, copy.folder) if copy else None

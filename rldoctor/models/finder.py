@@ -36,7 +36,19 @@ def find_model(name_or_path: str, cwd: str | None, env: Mapping[str, str]) -> Mo
 
 def model_on_disk(process: Process) -> Model | None:
     """As it is now, whatever the script does to it first."""
-    return find_model(known(process.model) or "", process.cwd, known_variables(process.env))
+    return model_for(process, known(process.model) or "")
+
+
+def model_for(process: Process, name: str) -> Model | None:
+    """Find a model where this process would look for it."""
+    env = known_variables(process.env)
+    found = find_model(name, process.cwd, env)
+    if found or not (process.uses_modelscope and _HUB_NAME.fullmatch(name)):
+        return found
+    cache = Path(process.cwd or "", at_home(env.get("MODELSCOPE_CACHE") or "~/.cache/modelscope", env))
+    older = f"models/{name.replace('.', '___')}"  # up to modelscope 1.37
+    folders = (f"models/{name.replace('/', '--')}/snapshots/master", older, f"hub/{older}")
+    return next(filter(None, (read_model(name, cache / folder) for folder in folders)), None)
 
 
 def model_of(process: Process) -> Model | None:

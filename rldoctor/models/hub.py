@@ -39,6 +39,8 @@ class Fetched:
 
 def offline_switch(process: Process) -> Value[str] | None:
     """The variable that keeps the process from asking the hub."""
+    if process.uses_modelscope:
+        return None
     values = (process.env.get(name) for name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))
     return next((value for value in values if (known(value) or "").upper() in _ON), None)
 
@@ -47,7 +49,7 @@ def will_ask_hub(process: Process, name: str) -> bool:
     """Whether the process takes this for the name of a model on the Hugging Face hub, and may go there for it."""
     path = resolve(name, process.cwd) if is_hub_name(name) else None
     elsewhere = any("USE_MODELSCOPE" in key and (known(one) or "1").upper() in _ON for key, one in process.env.items())
-    return not (path is None or os.path.exists(path) or elsewhere or offline_switch(process))
+    return not (path is None or os.path.exists(path) or elsewhere or process.uses_modelscope or offline_switch(process))
 
 
 def fetch(

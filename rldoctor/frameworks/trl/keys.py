@@ -1,17 +1,17 @@
-"""TRL's dataclasses, and the TrainingArguments of transformers under them."""
+"""TRL's dataclasses."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rldoctor.job.reading.definitions import Group, Source
+from rldoctor.job.reading.hf_trainer import TRAINING_ARGUMENTS
 from rldoctor.job.reading.pysource import classes, fields, last_name, read_python
 
 TRAINERS = {"GRPO": "grpo", "RLOO": "rloo", "OnlineDPO": "online_dpo"}
 TITLES = {"grpo": "GRPO", "rloo": "RLOO", "online_dpo": "Online DPO"}
 CONFIGS = {program: f"{prefix}Config" for prefix, program in TRAINERS.items()}
 SERVER = "vllm-serve"
-TRAINING_ARGUMENTS = "TrainingArguments"
 # Each group's class, and the files that have held it, the newest first.
 _CLASSES = {
     "GRPOConfig": ("GRPOConfig", "trainer/grpo_config.py"),
@@ -56,11 +56,4 @@ def _read(folder: Path, group: str) -> Group | None:
 
 
 TRL = Source("trl", "TRL", Path(__file__).with_name("keys.json"), lambda folder: _CLASSES, _read, "../VERSION")
-TRANSFORMERS = Source(
-    "transformers",
-    "transformers",
-    Path(__file__).with_name("transformers.json"),
-    lambda folder: [TRAINING_ARGUMENTS],
-    lambda folder, group: _class_fields(folder, group, ["training_args.py"]),
-)
 TRL_CLASSES = frozenset(_CLASSES) - {SERVER}

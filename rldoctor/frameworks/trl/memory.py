@@ -1,12 +1,11 @@
 """How a TRL trainer holds and feeds its model, for the memory check. From `trainer/grpo_trainer.py`, 0.14 to 1.17."""
 
-import json
 from dataclasses import replace
 
-from rldoctor.core.errors import InputError
 from rldoctor.job.command import Launch
 from rldoctor.job.model import Process
-from rldoctor.job.reading.base import derived, implied, product, read_file
+from rldoctor.job.reading.base import derived, implied, product
+from rldoctor.job.reading.hf_trainer import ZERO_STAGES, read_zero
 from rldoctor.job.settings import Settings, assignment
 from rldoctor.job.training import Logits, Pass, Sharding, Training, Work
 from rldoctor.job.values import Value, known
@@ -14,7 +13,6 @@ from rldoctor.job.values import Value, known
 from .usercode import UserCode
 
 _FUSED_HEAD_SINCE = "1.15"
-_STAGES = (Sharding.NONE, Sharding.ZERO1, Sharding.ZERO2, Sharding.ZERO3)
 _ACCELERATE = {"sharding": "--use_deepspeed --zero_stage 3", "offload_optimizer": "--offload_optimizer_device cpu"}
 _FSDP = {"sharding": "--fsdp_sharding_strategy FULL_SHARD", "offload_optimizer": "--fsdp_offload_params true"}
 _DEEPSPEED_FILE = {"sharding": '"stage": 3', "offload_optimizer": '"offload_optimizer": {"device": "cpu"}'}
@@ -48,7 +46,7 @@ def describe(process: Process, launch: Launch, settings: Settings, code: UserCod
 def _sharded(launch: Launch, settings: Settings) -> Training:
     sharding, offload_params, offload_optimizer = launch.sharding, launch.offload_params, launch.offload_optimizer
     if config := settings.text("deepspeed"):
-        sharding, offload_params, offload_optimizer = _deepspeed(launch, config)
+        sharding, offload_params, offload_optimizer = read_zero(launch, config)
     elif (fsdp := settings.raw("fsdp")) and fsdp.value not in ("", False, []):
         sharding = Value(None, fsdp.origin, "how FSDP shards is up to its own config")
     elif sharding is None and "accelerate" not in launch.launchers:
@@ -62,19 +60,8 @@ def _sharded(launch: Launch, settings: Settings) -> Training:
         fsdp=is_fsdp,
         offload_params=offload_params,
         offload_optimizer=offload_optimizer,
-        fp32_optimizer=known(sharding) in _STAGES[1:] and keeps_float32,
+        fp32_optimizer=known(sharding) in ZERO_STAGES[1:] and keeps_float32,
     )
-
-
-def _deepspeed(launch: Launch, path: Value[str]) -> tuple[Value[str] | None, Value[bool] | None, Value[bool] | None]:
-    """The stage, and whether parameters and optimiser are offloaded."""
-    try:
-        zero = json.loads(read_file(launch, path.value or ""))["zero_optimization"]
-        stage = _STAGES[zero["stage"]]
-        params, optimizer = (zero.get(f"offload_{what}", {}).get("device", "none") for what in ("param", "optimizer"))
-    except (InputError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return Value(None, path.origin, "no ZeRO stage could be read from that file"), None, None
-    return Value(stage, path.origin), Value(params != "none", path.origin), Value(optimizer != "none", path.origin)
 
 
 def _lora_rank(launch: Launch, settings: Settings) -> Value[int] | None:

@@ -3,8 +3,9 @@
 from rldoctor.job.command import Launch
 from rldoctor.job.model import Process
 from rldoctor.job.reading.base import Installed, runs, subcommand
+from rldoctor.job.reading.hf_trainer import TRANSFORMERS
 
-from .keys import SERVER, TRANSFORMERS, TRL
+from .keys import SERVER, TRL
 from .server import read_server
 from .trainer import read_command_line, read_script
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from rldoctor.job.command import Launch
 from rldoctor.job.reading.base import Installed
+from rldoctor.job.reading.hf_trainer import TRAINING_ARGUMENTS, TRANSFORMERS
 from rldoctor.job.reading.keys import Given, KeyFinder
 from rldoctor.job.reading.source import text_of
 from rldoctor.job.settings import Settings, Spelling
 from rldoctor.job.values import Origin, Value
 
 from .cli import PASSES_FLAGS_SINCE, is_launchers
-from .keys import CONFIGS, TRAINING_ARGUMENTS, TRANSFORMERS, TRL
+from .keys import CONFIGS, TRL
 from .parser import RENAMED, Parsed, parse
 from .usercode import ParserUse, UserCode
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -32,6 +33,12 @@ class Source:
     read: Callable[[Path, str], Group | None]
     # For a package that people run from a checkout: the file that holds its version, from the package's folder.
     version_file: str = ""
+    # What Python imports, where that is not the name that pip installs.
+    module: str = ""
+
+    @property
+    def folder_name(self) -> str:
+        return self.module or self.package
 
 
 class Table:
@@ -68,13 +75,15 @@ class History:
 
 
 def _checkout(source: Source, folders: Sequence[str]) -> Path | None:
-    candidates = (Path(folder, source.package) for folder in folders if source.version_file)
+    candidates = (Path(folder, source.folder_name) for folder in folders if source.version_file)
     return next((folder for folder in candidates if os.path.isfile(folder / "__init__.py")), None)
 
 
 def _version_in(file: Path) -> Version | None:
     try:
-        return Version(read_text_file(file).text.strip())
+        text = read_text_file(file).text
+        assigned = re.search(r"^__version__ = ['\"](.+)['\"]", text, re.M)
+        return Version(assigned[1] if assigned else text.strip())
     except (InputError, InvalidVersion):
         return None
 
@@ -97,7 +106,7 @@ class Definitions:
         self._source = source
         self._assume = assume
         self._version = python.version(source.package) if python else None
-        self.folder = python.folder(source.package) if python else None
+        self.folder = python.folder(source.folder_name) if python else None
         checkout = _checkout(source, first_folders)
         self._is_checkout = bool(checkout and not (self.folder and self.folder.resolve() == checkout.resolve()))
         if checkout and self._is_checkout:

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from rldoctor.inputs import Inputs, Tracker
 from rldoctor.job.model import Process
+from rldoctor.job.reading.hf_trainer import TRANSFORMERS
 from rldoctor.job.settings import Settings, assignment
 from rldoctor.job.values import Value, known
 from rldoctor.tracing import Result, Trace
 
-from ..keys import TRANSFORMERS, TRL
+from ..keys import TRL
 from .stand_ins import STAND_INS
 from .trainer import TrainerCall
 

@@ -8,12 +8,12 @@ from rldoctor.inputs.loading import NotFollowed, dataset_of, then
 from rldoctor.job.files import shown
 from rldoctor.job.model import Process
 from rldoctor.job.reading.base import product
+from rldoctor.job.reading.hf_trainer import TRANSFORMERS
 from rldoctor.job.settings import Settings
 from rldoctor.job.values import Origin, Value, known
 from rldoctor.tracing import Foreign, Place, Result, Trace
 from rldoctor.tracing.library import path_text
 
-from ..keys import TRANSFORMERS
 from .rewards import Rewards
 
 # The trainers' first parameters. Later ones have moved between releases.

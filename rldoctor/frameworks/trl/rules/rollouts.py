@@ -77,26 +77,8 @@ def _in_dev_mode(trainer: Subject, server: Process) -> bool:
     return DEV_MODE in server.env and trainer.need(server.env[DEV_MODE]).strip() not in ("0", "")
 
 
-def same_model(trainer: Subject) -> Faults:
-    """Trainer and server hold models of one shape."""
-    server = server_of(trainer.process, trainer.processes)
-    if server is None or server.model is None or known(server.model) == known(trainer.process.model):
-        return
-    trained, served = trainer.model(), trainer.model(server.model)
-    shapes = [(model.layers, model.hidden_size, model.heads, model.kv_heads) for model in (trained, served)]
-    if shapes[0] != shapes[1] and all(None not in shape for shape in shapes):
-        message = (
-            f"The trainer sends the weights of {trained.name} to a server that runs {served.name}, of another shape."
-        )
-        evidence = [value.evidence() for value in (server.model, trainer.process.model) if value]
-        origin = server.model.origin
-        fix = one_of(assignment(origin, trained.name)) if origin.is_flag else f"Serve {trained.name}."
-        yield trainer.fault(message, fix, evidence=evidence, others=[server])
-
-
 RULES = (
     Rule("parallel-layout", "data parallelism", replicas_of_dense_model),
     Rule("context-overflow", "the context length", completions_fit),
     Rule("server-api-mismatch", "the kind of server", server_speaks_protocol),
-    Rule("weight-sync-mismatch", "the server's model", same_model, lasting=True),
 )
