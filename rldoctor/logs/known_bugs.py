@@ -12,6 +12,7 @@ from ..causes import Signature, Strength, Variant
 from ..core.text import listing
 
 _MOST_SUSPECTS = 3
+_NOT_FIXED = Version("1!0")  # after every release
 
 
 class Shown(Protocol):
@@ -39,20 +40,22 @@ def suspects(cause: str, shown: Shown, cause_folders: Sequence[str] = ()) -> lis
     """The bugs that lead to this cause and that nothing in the log rules out. Those it shows most of come first."""
     entries = (entry for entry in bug_entries(cause_folders) if cause in entry.text)
     bugs = [entry.bug for entry in entries if entry.bug.shows_as == cause and entry.bug.framework in shown.frameworks]
-    ranked = sorted(((_support(bug, shown), bug) for bug in bugs), key=lambda pair: (-pair[0], not pair[1].certain))
+    ranks = {bug.id: rank for bug in bugs if (rank := _rank(bug, shown))}
+    likeliest = sorted((bug for bug in bugs if bug.id in ranks), key=lambda bug: ranks[bug.id], reverse=True)
     return [
         f"A known bug of {listing(bug.affects, 'with')} does this: {bug.title}. See `rldoctor describe {bug.id}`."
-        for support, bug in ranked[:_MOST_SUSPECTS]
-        if support >= 0
+        for bug in likeliest[:_MOST_SUSPECTS]
     ]
 
 
-def _support(bug: Bug, shown: Shown) -> int:
-    """How many of its releases and conditions the log confirms; -1 where it contradicts one."""
-    versions = [(one, _version(shown.version(one.package))) for one in bug.affects]
-    verdicts = [one.holds(version) for one, version in versions if version]
-    verdicts += [met] if bug.when and (met := holds(bug.when, _LogFacts(shown))) is not None else []
-    return len(verdicts) if all(verdicts) else -1
+def _rank(bug: Bug, shown: Shown) -> tuple[int, bool, Version] | None:
+    """By what the log confirms of it, then by how common it is. None where the log contradicts it."""
+    versions = [(one, version) for one in bug.affects if (version := _version(shown.version(one.package)))]
+    facts = _LogFacts(shown)
+    if holds(bug.when, facts) is False or not all(one.holds(version) for one, version in versions):
+        return None
+    for_any_model = "model." not in bug.when.replace(".model.", "")
+    return len(versions) + len(facts.confirmed), for_any_model, bug.affects[0].fixed or _NOT_FIXED
 
 
 def _version(text: str | None) -> Version | None:
@@ -65,10 +68,12 @@ def _version(text: str | None) -> Version | None:
 class _LogFacts:
     def __init__(self, shown: Shown) -> None:
         self._shown = shown
+        self.confirmed: set[str] = set()
 
     def value(self, name: str) -> object:
         if name.startswith(("job.", "model.", "env.")) or (text := self._shown.setting(name)) is None:
             raise Unknown
+        self.confirmed.add(name)
         return text
 
     def answer(self, question: str, subject: str) -> bool:

@@ -51,7 +51,7 @@ def installed(folder: Path, requirement: str) -> str:
 
 
 def trial(case: Case, requirement: str, folder: Path) -> tuple[str, bool]:
-    """The error that the run ends in, and whether the check names the bug."""
+    """What the run printed if it failed, and whether the check names the bug."""
     python = str(ROOT / ".envs" / case.environment / "bin" / "python")
     path = os.pathsep.join(installed(folder, one) for one in (requirement, *case.further))
     options = {"env": {**os.environ, "PYTHONPATH": path}, "capture_output": True, "text": True}
@@ -59,8 +59,7 @@ def trial(case: Case, requirement: str, folder: Path) -> tuple[str, bool]:
     (example,) = (entry.bug.example for entry in bug_entries() if entry.id == case.bug)
     check = [sys.executable, "-m", "rldoctor", "check", "--level=static", "--only=bugs", "--format=json", "--python"]
     report = subprocess.run([*check, python, "--", "bash", "-c", example], cwd=ROOT / "tests/bugs/project", **options)
-    errors = [line for line in run.stderr.splitlines() if "Error" in line] or ["it failed"]
-    return errors[-1] if run.returncode else "", case.bug in json.loads(report.stdout)["checks"][0]["bugs"]
+    return run.stderr if run.returncode else "", case.bug in json.loads(report.stdout)["checks"][0]["bugs"]
 
 
 def main(folder: str, *ids: str) -> int:
@@ -71,7 +70,8 @@ def main(folder: str, *ids: str) -> int:
             error, named = trial(case, requirement, Path(folder).resolve())
             agrees = (case.shows in error and named) if requirement == case.faulty else not (error or named)
             disagreements += not agrees
-            print(f"{case.bug}, {requirement}: {error or 'sound'}; check {'agrees' if agrees else 'DISAGREES'}")
+            shown = next((line for line in reversed(error.splitlines()) if case.shows in line), error[-200:] or "sound")
+            print(f"{case.bug}, {requirement}: {shown}; check {'agrees' if agrees else 'DISAGREES'}")
     return bool(disagreements)
 
 
