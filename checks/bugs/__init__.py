@@ -65,7 +65,7 @@ def _finding(match: Match) -> Finding:
     bug, stack = match.bug, match.stack
     releases = listing((f"{one.package} {stack.version(one.package)}" for one in bug.affects), "with")
     evidence = [*match.settings[:_MOST_SETTINGS], *match.source]
-    evidence += [Evidence(f"{bug.id} is in {listing(bug.affects, 'with')}: {bug.report}")]
+    evidence += [Evidence(f"{bug.id} is in {listing(bug.affects, 'with')}")]
     evidence += [Evidence(match.doubt)] if bug.certain and match.doubt else []
     severity = Severity.FAIL if bug.certain and not match.doubt else Severity.WARN
     return Finding(bug.cause, severity, f"Known bug in {releases}: {bug.explanation}", evidence, fix_for(match))

@@ -23,7 +23,7 @@ def fix_for(match: Match) -> str:
     ways = [_workaround(match), *(_way_out(stack, one, index > 0) for index, one in enumerate(bug.affects))]
     first, *others = [*filter(None, ways)] or [""]
     lines = [first[:1].upper() + first[1:], *(f"Or {way}" for way in others), bug.workaround]
-    return "\n".join(filter(None, lines)) or "No release is known to be free of it; see the report."
+    return "\n".join([*filter(None, lines), f"The report: {bug.report}"])
 
 
 def _workaround(match: Match) -> str:

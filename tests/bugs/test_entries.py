@@ -62,7 +62,7 @@ def test_a_bug_fires_on_its_example_and_not_on_its_neighbours(bug, tmp_path):
     stack = Stack(tmp_path, versions)
     finding = finding_of(bug, stack.bugs(bug.example))
     assert (finding.cause, finding.severity) == (bug.cause, "fail" if bug.certain else "warn")
-    assert any(bug.report in line.text for line in finding.evidence)
+    assert bug.report in finding.fix
 
     for span in bug.affects:
         for outside in filter(None, (span.fixed, span.first and just_before(span.first))):
