@@ -14,10 +14,11 @@ from rldoctor.core.frameworks import frameworks
 from rldoctor.core.textfile import read_text_file
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.model import Process, Role
+from rldoctor.job.settings import Release
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Evidence
 
-from ..installation import is_from_checkout, is_on_own_path
+from ..installation import is_from_checkout
 from .facts import ProcessFacts
 
 
@@ -53,12 +54,16 @@ class Stack:
     def _find_version(self, package: str) -> Version | None:
         if package == "python":
             return Version(".".join(map(str, self.python.python_version))) if self.python.python_version else None
-        framework, settings = frameworks().get(self.process.framework or ""), self.process.settings
-        if framework and settings and package == framework.distribution:
-            in_checkout = is_on_own_path(self.process, framework.module)
-            if in_checkout and settings.release.installed:  # the reader has read the checkout's own version
-                return settings.release.version
+        if (checkout := self._checkout(package)) and checkout.installed:
+            return checkout.version
         return self.python.version(package)
+
+    def _checkout(self, package: str) -> Release | None:
+        """Where the job imports its framework from a folder of its own, and not from the installed copy."""
+        framework, settings = frameworks().get(self.process.framework or ""), self.process.settings
+        if not (framework and settings and settings.release.source and package == framework.distribution):
+            return None
+        return None if Path(settings.release.source) == self.python.folder(framework.module) else settings.release
 
     def releases(self) -> dict[str, Version]:
         """Of the frameworks that it uses, by distribution."""
@@ -95,7 +100,8 @@ class Stack:
         """The folder that the mark's files start at; None where the package is only metadata."""
         module = mark.files[0].partition("/")[0]
         own = [".", *(known(self.process.env.get("PYTHONPATH")) or "").split(":")[:50]] if self.process.cwd else []
-        folders = [Path(self.process.cwd or "", folder) for folder in own]
+        folders = [Path(checkout.source or "").parent] if (checkout := self._checkout(mark.package)) else []
+        folders += [Path(self.process.cwd or "", folder) for folder in own]
         folders += [folder.parent] if (folder := self.python.folder(module)) else map(Path, self.python.search_path)
         return next((folder for folder in folders if os.path.isfile(folder / module / "__init__.py")), None)
 
@@ -103,10 +109,10 @@ class Stack:
         process, settings = self.process, self.process.settings
         if process.conditional:
             return "it stands behind a condition that only running could decide"
-        if settings and settings.own_rules:
-            return settings.own_rules
+        if doubt := process.unread or (settings.own_rules if settings else ""):
+            return doubt
         for package in (one.package for one in bug.affects if one.package != "python"):
-            if is_from_checkout(self.python, package, process):
+            if self._checkout(package) or is_from_checkout(self.python, package, process):
                 return f"this {package} is a checkout or a development build, which may have mended it"
         if bug.framework and self.is_unreviewed(bug.framework) and bug.affects[0].package not in confirmed:
             return f"no release after {reviewed_release(bug.framework)} has been read for it"

@@ -53,6 +53,17 @@ def test_what_may_not_be_reached_only_warns(tmp_path, version, script):
     assert (outcome.status, outcome.data["bugs"]) == ("warn", [SLEEP_BUG])
 
 
+def test_a_checkout_in_the_jobs_folder_overrules_the_installed_release(tmp_path):
+    stack, fork = Stack(tmp_path, {"verl": "0.9.1"}), Stack(tmp_path, {})
+    fork.write("verl/__init__.py", "")
+    fork.write("verl/version/version", "0.7.1")
+    script = "python -m verl.trainer.main_ppo algorithm.adv_estimator=grpo_vectorized"
+    fork.write("verl/trainer/ppo/core_algos.py", "group_mean_std(scores, g, eps=epsilon)")
+    assert "verl-vectorized-grpo-variance" in stack.bugs(script, cwd=fork.folder).data["bugs"]
+    fork.write("verl/trainer/ppo/core_algos.py", "group_mean_std(scores, g, eps=0.0)")
+    assert "verl-vectorized-grpo-variance" not in stack.bugs(script, cwd=fork.folder).data["bugs"]
+
+
 def test_an_unknown_setting_is_counted_and_not_guessed(tmp_path):
     outcome = trl(tmp_path).bugs(SLEEPING.removesuffix("true") + '"$(cat sleep.txt)"')
     assert not outcome.findings and SLEEP_BUG in outcome.data["undecided"]
