@@ -4,7 +4,7 @@ The project's own files are interpreted as far as their values are known. A call
 recorded. What cannot be known is UNKNOWN, and what happens behind an unknown condition is not `sure`.
 """
 
-from .parsers import DataclassParser
+from .dataclass_parser import DataclassParser
 from .state import Import, Raises
 from .trace import Trace
 from .values import TEXT, UNKNOWN, Call, Foreign, Function, Instance, Items, Module, Place, Result, Table, Unknown

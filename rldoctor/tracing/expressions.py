@@ -105,8 +105,8 @@ class Expressions(State, ast.NodeVisitor):
     def visit_Name(self, node: ast.Name) -> Any:
         scope: Scope | None = self.scope
         while scope:
-            if node.id in scope.variables:
-                return scope.variables[node.id]
+            if node.id in scope.variables or scope.variables.open:
+                return scope.variables.get(node.id, UNKNOWN)
             scope = scope.outer
         return self.builtins.attribute(node.id)
 

@@ -21,7 +21,6 @@ from .values import (
     Call,
     Foreign,
     Function,
-    Imitation,
     Instance,
     Items,
     Method,
@@ -39,20 +38,6 @@ if TYPE_CHECKING:
 StandIn = Callable[["Trace", Call], Any]
 
 _LAUNCHERS_VARIABLES = re.compile(r".*(RANK|WORLD_SIZE)|(SLURM|MASTER|CUDA|ACCELERATE|TORCHELASTIC|RAY|OMPI)_.*")
-_GIVE_TEXT = (
-    "format",
-    "strip",
-    "lstrip",
-    "rstrip",
-    "replace",
-    "lower",
-    "upper",
-    "join",
-    "removeprefix",
-    "removesuffix",
-)
-_ASK_TEXT = ("startswith", "endswith", "split", "rsplit", "partition", "rpartition", "isdigit", "splitlines")
-_PATH_METHODS = ("joinpath", "with_name", "with_suffix", "as_posix", "is_absolute")
 _PATH_FUNCTIONS = ("join", "dirname", "basename", "splitext", "normpath", "split", "isabs")
 
 
@@ -69,71 +54,6 @@ def opened_path(value: Any) -> str | None:
     is_utf8 = str(value.call.kwargs.get("encoding", "utf8")).lower().replace("-", "") in ("utf8", "utf8sig")
     is_plain = value.is_call("builtins", "open") and is_utf8 and "errors" not in value.call.kwargs
     return path_text(value.call.argument(0, "file")) if is_plain else None
-
-
-def call_method(trace: "Trace", method: Method, call: Call) -> Any:
-    receiver, name = method
-    if isinstance(receiver, Imitation):
-        known = getattr(receiver, f"do_{name}", None)
-        return known(call) if known else trace.lose(receiver, *call.values)
-    if isinstance(receiver, Items):
-        return _list_method(trace, receiver, name, call)
-    if isinstance(receiver, Table):
-        return _dict_method(trace, receiver, name, call)
-    if isinstance(receiver, PurePosixPath):
-        return _path_method(trace, receiver, name, call)
-    args = [tuple(one) if name.endswith("with") and isinstance(one, Items) else one for one in call.args]
-    is_simple = receiver is not TEXT and not call.open and not re.search(r":.?\d{5}", receiver)
-    if is_simple and name in (*_GIVE_TEXT, *_ASK_TEXT) and all(map(is_known, call.values)):
-        return computed(lambda: getattr(receiver, name)(*args, **call.kwargs))
-    return TEXT if name in _GIVE_TEXT else UNKNOWN
-
-
-def _list_method(trace: "Trace", items: Items, name: str, call: Call) -> Any:
-    if name in (*_GIVE_TEXT, *_ASK_TEXT) and trace.sure:
-        trace.misused.append((items, call.place))
-    if name in ("index", "count"):
-        return UNKNOWN
-    if name == "copy":
-        return _as_list(trace, replace(call, args=[items]))
-    added = Items(call.args) if name == "append" else call.argument(0, "") if name == "extend" else None
-    if not isinstance(added, Items) or len(items) > MOST_ITEMS:
-        return trace.lose(items, *call.values)
-    items.open |= added.open or not trace.sure
-    items += added if trace.sure else []
-    return None if trace.sure else trace.lose(*added)
-
-
-def _dict_method(trace: "Trace", table: Table, name: str, call: Call) -> Any:
-    key = call.argument(0, "")
-    if name == "get" and isinstance(key, SCALARS):
-        return table.get(key, UNKNOWN if table.open else call.argument(1, ""))
-    if name in ("keys", "values", "items"):
-        items = Items(map(Items, table.items()) if name == "items" else getattr(table, name)())
-        items.open = table.open
-        return items
-    if name in ("update", "copy"):
-        target = table if name == "update" else Table()
-        for more in [*call.args, Table(call.kwargs), *[UNKNOWN] * call.open] if name == "update" else [table]:
-            trace.merge(target, more)
-        return None if name == "update" else target
-    if name == "pop" and isinstance(key, SCALARS) and trace.sure:
-        return table.pop(key, UNKNOWN if table.open else call.argument(1, "", UNKNOWN))
-    return UNKNOWN if name == "get" and is_known(table) else trace.lose(table, *call.values)
-
-
-def _path_method(trace: "Trace", path: PurePosixPath, name: str, call: Call) -> Any:
-    if name in _PATH_METHODS:
-        return computed(getattr(path, name), *call.args)
-    if name in ("open", "read_text"):
-        file = trace.record(trace.builtins.attribute("open"), replace(call, args=[path, *call.args]))
-        return file if name == "open" else trace.record(file.attribute("read"), Call([], {}, call.place))
-    if name in ("write_text", "write_bytes"):
-        return trace.record(trace.builtins.attribute("open"), Call([path, "w"], {}, call.place))
-    as_function = {"resolve": "abspath", "absolute": "abspath", "is_dir": "isdir", "is_file": "isfile"}.get(name, name)
-    stand_in = STAND_INS.get(f"os.path.{as_function}")
-    value = stand_in(trace, Call([path], {}, call.place)) if stand_in else UNKNOWN
-    return PurePosixPath(value) if isinstance(value, str) else value
 
 
 def _pure(function: Callable[..., Any]) -> StandIn:
@@ -156,7 +76,7 @@ def _as_list(trace: "Trace", call: Call) -> Any:
 
 def _as_dict(trace: "Trace", call: Call) -> Any:
     table = Table()
-    _dict_method(trace, table, "update", call)
+    trace.call(Method(table, "update"), call)
     return table
 
 
@@ -224,6 +144,11 @@ def _hand_over(trace: "Trace", call: Call) -> Any:
     return trace.call(function, Call([], {}, call.place, open=True)) if isinstance(function, Function) else UNKNOWN
 
 
+def _execute(trace: "Trace", call: Call) -> Any:
+    """Code that is made as the program runs may assign to anything that it is given, or else to any global."""
+    return trace.lose(*(call.args[1:] or [trace.scope.module.variables]))
+
+
 def _exit(trace: "Trace", call: Call) -> Any:
     status = call.argument(0, "")
     trace.may_have_ended |= (not isinstance(status, str | int) and status is not TEXT) or status == 0
@@ -246,7 +171,8 @@ def _set_variable(trace: "Trace", call: Call, *, replaces: bool = True) -> Any:
     if not isinstance(name, str):
         return _set_any_variables(trace, call)
     if replaces or name not in trace.environ:
-        trace.store(trace.environ, name, value if isinstance(value, str) else UNKNOWN)
+        is_sure = isinstance(value, str) and (replaces or not trace.environ.open)
+        trace.store(trace.environ, name, value if is_sure else UNKNOWN)
     return trace.environ[name]
 
 
@@ -328,6 +254,8 @@ STAND_INS: dict[str, StandIn] = {
     "builtins.enumerate": _enumerate,
     "sys.path.insert": partial(_add_root, 1),
     "builtins.dict": _as_dict,
+    "builtins.exec": _execute,
+    "builtins.globals": lambda trace, call: trace.scope.module.variables,
     "builtins.getattr": _get_attribute,
     "builtins.isinstance": _is_instance,
     "builtins.len": _length,

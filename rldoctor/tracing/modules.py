@@ -104,7 +104,7 @@ class Modules(Statements):
         return self.attribute(module, name)
 
     def _note(self, found: Import | Lack) -> None:
-        if self.sure and not self.imports_unsure:
+        if self.sure and not (self.imports_unsure or self.scope.module.variables.open):
             self.imports.append(found) if isinstance(found, Import) else self.lacks.append(found)
 
     def import_module(self, name: str, place: Place) -> Any:

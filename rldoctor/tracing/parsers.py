@@ -1,22 +1,16 @@
-"""Stand-ins for argparse and transformers' dataclass parser. A real ArgumentParser is built and given the words."""
+"""A stand-in for argparse. A real ArgumentParser is built and given the words."""
 
 import argparse
-import ast
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..core.errors import InputError
-from ..job.yamlfile import parse_yaml
-from .calls import dataclass_fields
 from .state import Raises
 from .values import (
     UNKNOWN,
     Call,
-    Class,
-    Field,
     Foreign,
     Function,
     Imitation,
@@ -33,8 +27,7 @@ if TYPE_CHECKING:
 
 # In a word of the command line, the part that only running the script could tell.
 HOLE = "\0"
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
-_TYPES: dict[str, Callable[[str], Any]] = {"int": int, "float": float, "str": str, "bool": bool, "Path": PurePosixPath}
+TYPES: dict[str, Callable[[str], Any]] = {"int": int, "float": float, "str": str, "bool": bool, "Path": PurePosixPath}
 _ONLY_DESCRIBE = ("help", "metavar", "version", "deprecated")
 
 
@@ -64,18 +57,12 @@ class _Choices(list[Any]):
         return item is UNKNOWN or super().__contains__(item)
 
 
-def _converter(name: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
+def converter(name: str, convert: Callable[[str], Any]) -> Callable[[str], Any]:
     def converted(word: str) -> Any:
         return UNKNOWN if HOLE in word else convert(word)
 
     converted.__name__ = name  # argparse quotes it
     return converted
-
-
-def _boolean(word: str) -> bool:
-    if word.lower() not in _TRUTH:
-        raise ValueError(word)
-    return _TRUTH[word.lower()]
 
 
 class Parser(Imitation):
@@ -116,7 +103,7 @@ class Parser(Imitation):
             return UNKNOWN
 
         name = "str" if given is None else given.name if isinstance(given, Foreign) else ""
-        return _converter(name, by_own_function if isinstance(given, Function) else _TYPES.get(name, lambda _: UNKNOWN))
+        return converter(name, by_own_function if isinstance(given, Function) else TYPES.get(name, lambda _: UNKNOWN))
 
     def _add(self, flags: Sequence[Any], options: dict[str, Any]) -> None:
         choices = options.pop("choices", None)
@@ -175,131 +162,3 @@ class Parser(Imitation):
     def _refuse(self, reason: str, call: Call, words: Sequence[str] = ()) -> None:
         if self.trace.sure:
             self.trace.refusals.append(Refused(reason, call.place, tuple(self._flags), tuple(words)))
-
-
-class DataclassParser(Parser):
-    """transformers' HfArgumentParser (hf_argparser.py, 4.57 and 5.19)."""
-
-    def __init__(self, trace: "Trace", call: Call) -> None:
-        super().__init__(trace, call)
-        given = call.argument(0, "dataclass_types")
-        self._classes = list(given) if isinstance(given, Items) else [] if given is None else [given]
-        self._blind = self.open = self.open or (isinstance(given, Items) and given.open)
-        self._taken = {name for of in self._classes if isinstance(of, Class) for name in dataclass_fields(of)}
-        self._names = [self._add_class(of) for of in self._classes]
-
-    def foreign_defaults(self, of: Foreign) -> Mapping[str, Any] | None:
-        """The fields of another package's dataclass; None where they are not known."""
-        return None
-
-    def _add_class(self, of: Any) -> list[str]:
-        own = dataclass_fields(of) if isinstance(of, Class) else {}
-        inherited: dict[str, Any] = {}
-        for base in reversed(of.lineage if isinstance(of, Class) else [of]):
-            defaults = self.foreign_defaults(base) if isinstance(base, Foreign) else None
-            inherited |= defaults or {}
-            self.open |= defaults is None and not isinstance(base, Class)
-        for name, default in inherited.items():
-            if name not in self._taken:
-                self._taken.add(name)
-                self._add_foreign_field(name, default)
-        for name, field in own.items():
-            if field.options.get("init") is not False and "ClassVar" not in field.annotation:
-                self._add_field(name, field)
-        return [*inherited, *own]
-
-    def _add_foreign_field(self, name: str, default: Any) -> None:
-        """Its type is told from its default, and it takes any words: the `config` check judges these."""
-        kind = _boolean if isinstance(default, bool) else _TYPES.get(type(default).__name__, str)
-
-        def convert(word: str) -> Any:
-            try:
-                return UNKNOWN if default is None and re.fullmatch(r"[\d.e-]+|true|false", word, re.I) else kind(word)
-            except ValueError:
-                return UNKNOWN
-
-        options = {"nargs": "*", "action": _OneOrMany, "type": _converter("", convert), "default": traced(default)}
-        self._add(_spellings(name), options)
-        if default is True or default is None:
-            self._add(_spellings(f"no_{name}"), {"action": "store_false", "dest": name, "default": default})
-
-    def _add_field(self, name: str, field: Field) -> None:
-        kind = re.sub(r"typing\.|['\"](?=\w+[\[|])|\s|\|\s*None|None\s*\|", "", field.annotation)
-        kind = re.sub(r"^Optional\[(.*)\]$", r"\1", kind)
-        listed = re.fullmatch(r"[Ll]ist\[(\w+)\]", kind)
-        item, default = listed[1] if listed else kind, self.trace.default_of(field)
-        options: dict[str, Any] = {
-            "default": default,
-            "required": not {"default", "default_factory"} & {*field.options},
-        }
-        options["type"] = _converter(item, _boolean if item == "bool" else _TYPES.get(item, lambda _: UNKNOWN))
-        if kind == "bool":
-            options |= {"nargs": "?", "const": True, "required": False, "default": not options["required"] and default}
-        elif literal := re.fullmatch(r"Literal(\[(?:'[^'\\]*',?)+\])", re.sub(r", ", ",", field.annotation)):
-            options |= {"choices": Items(ast.literal_eval(literal[1])), "type": _converter("str", str)}
-        elif listed or item not in _TYPES:
-            options["nargs"] = "+" if listed else "*"
-        metadata = field.options.get("metadata", Table())
-        is_helpers = isinstance(default, Foreign) and default.package == "transformers"  # HfArg may add aliases
-        self.open |= is_helpers or not isinstance(metadata, Table) or metadata.open
-        more = dict(metadata) if isinstance(metadata, Table) else {}
-        aliases = more.get("aliases", ())
-        options = {key: more[key] for key in ("choices", "nargs") if key in more} | options
-        if not listed and item not in _TYPES and "choices" not in options:
-            options["action"] = _OneOrMany
-        self._add([*_spellings(name), *(aliases if isinstance(aliases, Items | tuple) else [aliases])], options)
-        if kind == "bool" and default is not False:
-            self._add(_spellings(f"no_{name}"), {"action": "store_false", "dest": name, "default": default})
-
-    def do_parse_args_into_dataclasses(self, call: Call) -> Any:
-        reads_files = {"args_filename", "args_file_flag"} & call.kwargs.keys()
-        lenient = call.argument(1, "return_remaining_strings", False)
-        return self.fill(call, None if reads_files else self.words(call), lenient=lenient)
-
-    def do_parse_yaml_file(self, call: Call) -> Any:
-        given = self.settings_in(next(iter(call.values), None))
-        self.open = True  # these keys are not flags, and are not judged
-        return self.fill(call, None if given is None else [], given)
-
-    do_parse_json_file = do_parse_yaml_file
-
-    def settings_in(self, path: Any) -> Mapping[str, Any] | None:
-        """What a YAML or JSON file holds; None where it can't be read."""
-        try:
-            return parse_yaml(self.trace.files.read(self.trace.resolve(str(path)) or ""), "").data
-        except InputError:
-            return None
-
-    def fill(
-        self, call: Call, words: list[str] | None, given: Mapping[str, Any] | None = None, lenient: Any = False
-    ) -> Any:
-        """One object for each class. `given` replaces defaults, as a file of settings does."""
-        for action in self._parser._actions:
-            if given and action.dest in given:
-                value = given[action.dest]
-                action.default, action.required = traced(value), False
-        values = self.parse(call, words, strict=lenient is False)
-        filled = Items(
-            self._object(of, names, values, call) for of, names in zip(self._classes, self._names, strict=True)
-        )
-        others = Table({name: values[name] for name in values if not any(name in names for names in self._names)})
-        filled += [Instance(None, others)] * bool(others)
-        filled += [UNKNOWN] * (lenient is True) * (1 + (call.kwargs.get("separate_remaining_strings") is True))
-        return filled
-
-    def _object(self, of: Any, names: Sequence[str], values: Table, call: Call) -> Any:
-        attributes = Table({name: values.get(name, UNKNOWN) for name in names})
-        if isinstance(of, Class) and of.is_dataclass:
-            return self.trace.instantiate(of, Call([], attributes, call.place))
-        return Instance(of if isinstance(of, Class) else None, attributes)
-
-
-class _OneOrMany(argparse.Action):
-    """For a field whose type is not known: no word is a switch, and several are a list."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
-        setattr(namespace, self.dest, True if not values else values[0] if len(values) == 1 else values)
-
-
-def _spellings(name: str) -> list[str]:
-    return list(dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]))

@@ -115,6 +115,6 @@ class State:
         for value in (function.owner, *call.values, *listed):
             if isinstance(value, Foreign):
                 value.uses.append(result)
-            elif isinstance(value, Imitation):
-                value.open = True
+            elif isinstance(value, Imitation) or (isinstance(value, Items | Table) and not value):
+                value.open = True  # an empty one is there to be filled
         return result

@@ -11,9 +11,11 @@ from ..job.files import resolve
 from ..job.model import Process
 from ..job.program import Argument
 from ..job.values import known
-from .library import STAND_INS, StandIn, call_method
+from .dataclass_parser import DataclassParser
+from .library import STAND_INS, StandIn
+from .methods import call_method
 from .modules import Modules
-from .parsers import DataclassParser, Parser, Refused
+from .parsers import Parser, Refused
 from .state import Miss, Raises, TooLong
 from .values import UNKNOWN, Call, Foreign, Items, Method, Module, Place, Result, Table, Unknown
 

@@ -74,11 +74,13 @@ def test_what_is_known_is_what_python_gives(tmp_path, monkeypatch, code):
         "def f():\n    if sink.unknown():\n        return [2]\n    return [1]\nx = f()",
         "@sink.decorate\ndef f(items):\n    items.append(2)\nf(x)",
         "async def f(items):\n    items.append(2)\nsink.run(f(x))",
+        "exec(sink.unknown())",
+        "globals()[sink.unknown()] = [2]",
         "for item in sink.unknown():\n    x.append(item)",
     ],
 )
 def test_what_may_have_changed_is_not_known(tmp_path, change):
-    (call,) = trace_of(tmp_path, f"x = [1]\n{change}\nsink.take(x)").calls("sink", "take")
+    (call,) = trace_of(tmp_path, f"x = [1]\n{change}\nimport sink\nsink.take(x)").calls("sink", "take")
     assert not is_known(call.call.args[0])
 
 

@@ -1,5 +1,8 @@
 """What OpenRLHF reads (datasets/prompts_dataset.py and datasets/utils.py, 0.6 to 0.10)."""
 
+from pathlib import Path
+
+from rldoctor.core.errors import InputError
 from rldoctor.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Reward, Source, Tokenizer, Tracker
 from rldoctor.inputs.rewards import reward_in_file
 from rldoctor.job.edits import to_paste
@@ -13,14 +16,15 @@ _API_KEY_LENGTH = 40
 
 def read(process: Process, trace: Trace) -> Inputs:
     settings = process.settings
-    assert settings
-    folder = trace.folder_of("openrlhf")
+    assert settings and process.program
+    folder = trace.folder_of(process.program.target.text.partition(".")[0]) or trace.folder_of("openrlhf")
     is_release = folder is not None and folder.parent.name.endswith("-packages")
     doubt = settings.own_rules or ("" if is_release else "the job's OpenRLHF is not an installed release")
     reward = _reward(settings, trace, doubt)
+    reads_as_upstream = is_release or _reads_rows_as_upstream(trace, folder)
     return Inputs(
-        _datasets(settings, doubt),
-        _prompts(settings),
+        _datasets(settings, doubt, with_label=reads_as_upstream),
+        _prompts(settings) if reads_as_upstream else None,
         Tokenizer(process.model, doubt=doubt) if process.model else None,
         [reward] if reward else [],
         _trackers(settings),
@@ -29,14 +33,25 @@ def read(process: Process, trace: Trace) -> Inputs:
     )
 
 
+def _reads_rows_as_upstream(trace: Trace, folder: Path | None) -> bool:
+    try:
+        return "data[input_key]" in trace.files.read(str(Path(folder or "/", "datasets", "prompts_dataset.py")))
+    except InputError:
+        return False
+
+
 def _text(settings: Settings, key: str) -> Value[str] | None:
     """0.10.2 put these flags under `data.`."""
     return settings.text(f"data.{key}") or settings.text(key)
 
 
-def _datasets(settings: Settings, doubt: str) -> list[Dataset]:
+def _datasets(settings: Settings, doubt: str, *, with_label: bool) -> list[Dataset]:
     label = _text(settings, "label_key")
-    columns = [Column(label.value, "OpenRLHF", label.evidence(), label.origin)] if label and label.value else []
+    columns = (
+        [Column(label.value, "OpenRLHF", label.evidence(), label.origin)]
+        if with_label and label and label.value
+        else []
+    )
     most = known(settings.integer("data.max_samples") or settings.integer("max_samples"))
     # From 0.9.1 it draws prompts one at a time, and a short batch is trained on.
     batch = settings.integer("rollout.batch_size") if settings.release.before("0.9.1") else None
