@@ -12,6 +12,7 @@ import rldoctor
 from rldoctor.core.errors import InputError
 from rldoctor.report import check_json
 from tests.rigs import doctor
+from tests.rigs.nvml import Card, gpu_machine
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +125,17 @@ def test_an_editable_checkout_is_compared_by_its_commit(setup, tmp_path):
     (finding,) = setup.changes(JOB).findings
     subprocess.run(finding.fix.splitlines()[-1], shell=True, check=True, capture_output=True)
     assert git("rev-parse", "HEAD") == good and not setup.changes(JOB).findings
+
+
+def test_another_driver_is_told(setup):
+    def report(driver, *options):
+        return doctor.check(
+            "--level", "quick", "--python", setup.python, *options, env=gpu_machine(Card(), driver=driver)
+        )
+
+    Path("good.json").write_text(report("570.86.15", "--only", "gpus").out)
+    (finding,) = report("580.65.06", "--only", "changes", "--baseline", "good.json").check("changes")["findings"]
+    assert finding["message"] == "Machine: driver 570.86.15 -> 580.65.06."
 
 
 def test_a_report_without_a_snapshot_is_compared_as_far_as_it_goes(setup):
