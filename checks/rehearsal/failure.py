@@ -48,8 +48,9 @@ def judge(context: Context, job: Cast, performance: Performance) -> Finding:
         log = performance.result.output[-_OUTPUT_KEPT:] + error.removeprefix("SystemExit: ").lstrip("0123456789")
         error = log.strip().rpartition("\n")[2] or error
     root = explain_text(log, "rehearsal", cause_folders=context.options.cause_folders).root_cause
-    known = root if root and root.cause != "unknown" else None
-    cause = known.cause if known else _guess(performance)
+    is_vague = root is None or root.cause == "unknown" or (root.cause == "user-code" and root.variant is None)
+    known = None if is_vague else root
+    cause = known.cause if known else _guess(job, performance)
     if cause in _NOT_THE_JOBS:
         raise NotTheJobs("it needs what this machine lacks")
     _require_certainty(job, cause, error, ending)
@@ -65,11 +66,13 @@ def evidence_at(place: Mapping[str, Any]) -> Evidence:
     return Evidence(linecache.getline(place["file"], place["line"]).strip(), shown(place["file"]), place["line"])
 
 
-def _guess(performance: Performance) -> str:
+def _guess(job: Cast, performance: Performance) -> str:
     ending, stage = performance.ending, performance.events("stage")[-1]
     by_error = (cause for pattern, cause in _BY_ERROR if re.match(pattern, ending["error"]))
     by_file = (cause for pattern, cause in _BY_FILE if re.search(pattern, ending["raised_in"]))
-    is_users = any(place["file"] == ending["raised_in"] for place in ending["places"])
+    # A project may carry its own copy of the framework.
+    is_frameworks = f"/{job.process.framework}/" in ending["raised_in"]
+    is_users = not is_frameworks and any(place["file"] == ending["raised_in"] for place in ending["places"])
     otherwise = "user-code" if is_users else next(by_file, stage.get("cause") or "user-code")
     return str(next(by_error, ending["cause"] or otherwise))
 
@@ -83,6 +86,10 @@ def _require_certainty(job: Cast, cause: str, error: str, ending: Mapping[str, A
     variable = re.fullmatch(r"KeyError: '([A-Z0-9_]+)'", error)
     if variable and (process.env_uncertain or variable[1] in process.env):
         raise NotTheJobs(f"it needs {variable[1]}, which may be set when the job runs")
+    if process.env_uncertain and cause in ("model-access", "package-mismatch"):
+        raise NotTheJobs(f"the job may run in another environment: {process.env_uncertain}")
+    if error.startswith("ModuleNotFoundError") and process.files.anywhere:
+        raise NotTheJobs("it needs a module that an earlier step of the script may bring")
     if process.remote and cause in ("path-missing", "model-access", "package-mismatch"):
         raise NotTheJobs("the job runs on other machines, which may have what this one lacks")
     if cause in ("path-missing", "model-access", "checkpoint-resume") or error.startswith("FileNotFoundError"):

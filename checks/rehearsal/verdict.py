@@ -76,7 +76,7 @@ def _details(performance: Performance, *, with_error: bool) -> list[str]:
         rows.append(("stopped by", one_line(performance.as_the_job_sees(ending["error"]))))
         places = map(evidence_at, ending.get("places", ())[:1])
         rows += [("at", f"{place.file}:{place.line}  {place.text}") for place in places]
-    width = min(24, max(len(label) for label, _ in rows))
+    width = min(32, max(len(label) for label, _ in rows))
     return [f"{label:<{width}}  {text}" for label, text in rows]
 
 

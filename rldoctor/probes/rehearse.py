@@ -30,7 +30,9 @@ def main(arguments: dict[str, Any]) -> None:
         _run(plan)
     except SystemExit as ending:
         if ending.code:
-            fail(ending)
+            # A program may catch its error, print it and exit. argparse's own says more in print.
+            caught = ending.__context__
+            fail(caught if isinstance(caught, Exception) and type(caught).__module__ != "argparse" else ending)
     except BaseException as error:
         fail(error)
     events.stop("the program ended before it began to train")
@@ -40,10 +42,14 @@ def _set_the_scene(plan: Plan) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     temporary = os.path.join(plan.scratch, "tmp")
     os.mkdir(temporary)
-    os.environ.update(dict.fromkeys(_CACHES, temporary))
+    os.environ.update(dict.fromkeys(_CACHES, temporary), HYDRA_FULL_ERROR="1")
     tempfile.tempdir = None
     confinement.confine(plan.scratch)
-    files.redirect(plan.scratch)
+    overlay = files.redirect(plan.scratch)
+    # Imports do not see the overlay.
+    sys.path[:0] = {overlay.root + os.path.dirname(path) for path in plan.files if path.endswith(".py")}
+    home = os.path.dirname(os.path.realpath(os.path.join(plan.cwd, plan.target))) if plan.kind == "script" else plan.cwd
+    sys.path.insert(sum(entry.startswith(overlay.root) for entry in sys.path), home)
     for folder in (*plan.folders, *map(os.path.dirname, plan.files)):
         os.makedirs(folder, exist_ok=True)
     for path, text in plan.files.items():
@@ -86,11 +92,9 @@ def _run(plan: Plan) -> None:
     __tracebackhide__ = True
     sys.argv = [plan.target, *plan.arguments]
     if plan.kind == "module":
-        sys.path.insert(0, os.getcwd())
         runpy.run_module(plan.target, run_name="__main__", alter_sys=True)
         return
     path = plan.target if plan.kind == "script" else shutil.which(plan.target) or plan.target
-    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     # Not runpy, which gives the script a relative __file__, and reads it past the overlay.
     sys.modules["__main__"] = module = type(sys)("__main__")
     module.__file__ = os.path.abspath(path)

@@ -5,7 +5,7 @@ from .events import finding, finish, left_out, show, stage, stop
 from .failures import excuse, excused, fail, standing_in
 from .hooks import when_imported, wrap
 from .plan import Plan
-from .rewards import ground_truth, try_reward, try_reward_in_batches
+from .rewards import ground_truth, try_reward, try_reward_in_batches, warn_if_all_constant
 
 __all__ = [
     "Plan",
@@ -25,6 +25,7 @@ __all__ = [
     "stop",
     "try_reward",
     "try_reward_in_batches",
+    "warn_if_all_constant",
     "when_imported",
     "wrap",
 ]

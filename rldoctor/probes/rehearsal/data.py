@@ -19,9 +19,7 @@ from .hooks import when_imported, wrap
 _WHOLE_BYTES = 16 << 20
 _WHOLE_ROWS = 50_000
 _MOST_SAMPLE_BYTES = 64 << 20
-_TOO_FEW = (
-    r"^(?:Index|ZeroDivision|StopIteration)\w*:|\b(?:rows|samples?|population|empty|length|(?:test|train)_size)\b"
-)
+_TOO_FEW = r"^(?:Index|ZeroDivision|StopIteration)\w*:|(?:rows|samples?|population|empty|length|(?:test|train)_size)\b"
 
 
 @dataclass
@@ -57,8 +55,8 @@ def bound() -> None:
 
 def _note(kept: int, total: float | None) -> None:
     if _sample.ratio is None:
-        excuse(_TOO_FEW, "it may need more rows than the sample has")
-        excuse(r"\blen\(|num_rows", "it may need more rows than the sample has", in_code=True)
+        for pattern, in_code in ((_TOO_FEW, False), (r"\blen\(|num_rows", True)):
+            excuse(pattern, "it may need more rows than the sample has", in_code=in_code, before=("step", "rewards"))
     _sample.ratio = max(_sample.ratio or 1, total / kept if total else math.inf)
     events.stand_in(f"{kept:,} rows for " + (f"a set of {total:,.0f}" if total else "a larger set"))
 
@@ -78,13 +76,12 @@ def _bound_loading(module: Any) -> None:
     def load(original: Any, *args: Any, **kwargs: Any) -> Any:
         events.stage("data")
         kwargs.pop("num_proc", None)
-        builders = []
         build = module.load_dataset_builder
 
         def build_bounded(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            builders.append(build(*args, **kwargs))
-            return _streamed(builders[-1]) if _is_large(builders[-1]) else builders[-1]
+            builder = build(*args, **kwargs)
+            return _streamed(builder) if _is_large(builder) else builder
 
         module.load_dataset_builder = build_bounded
         try:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import socket
+from types import SimpleNamespace
 from typing import Any
 
 from . import events
@@ -21,6 +23,16 @@ _COUNT_NOTHING = (
     "memory_reserved",
     "max_memory_reserved",
 )
+_MEMORY = 80 << 30
+# What the user's own code is told of its GPU.
+_CARD = {
+    "get_device_name": "a stand-in",
+    "get_device_capability": (8, 0),
+    "is_bf16_supported": True,
+    "mem_get_info": (_MEMORY, _MEMORY),
+    "memory_summary": "",
+    "get_device_properties": SimpleNamespace(name="a stand-in", total_memory=_MEMORY, major=8, minor=0),
+}
 
 
 def free_port() -> int:
@@ -33,21 +45,41 @@ def pretend(plan: Plan) -> None:
     if _SET_RANKS & set(plan.launchers) or "RANK" in os.environ:
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
     os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(free_port()), TORCHDYNAMO_DISABLE="1")
-    when_imported("torch", _one_rank)
+    when_imported("torch", lambda torch: _one_rank(torch, has_group=plan.world_size != 1))
     if not plan.gpus:
         when_imported("torch", lambda torch: _stay_on_cpu(torch, plan.world_size or 1))
 
 
-def _one_rank(torch: Any) -> None:
-    @wrap(torch.distributed, "init_process_group")
+def _one_rank(torch: Any, has_group: bool) -> None:
+    distributed, start = torch.distributed, torch.distributed.init_process_group
+
+    def start_alone() -> None:
+        if not distributed.is_initialized():
+            start("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+
+    @wrap(distributed, "init_process_group")
     def _(original: Any, *args: Any, **kwargs: Any) -> None:
-        if not is_users(caller()):
-            original(*args, **kwargs)
+        if is_users(caller()):
+            start_alone()
         else:
-            original("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+            original(*args, **kwargs)
+
+    @wrap(distributed.distributed_c10d, "_get_default_group")
+    def default_group(original: Any) -> Any:
+        """With several ranks the framework would have started one, and the user's code may count on it."""
+        if has_group:
+            start_alone()
+        return original()
 
     for name in ("spawn", "start_processes"):
         wrap(torch.multiprocessing, name)(lambda *args, **kwargs: events.stop("the program starts its own ranks"))
+
+
+def _tell_user(answer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Libraries get the truth, or they would go on to use the card."""
+    if is_users(caller()):
+        return answer
+    return original(*args, **kwargs)
 
 
 def _stay_on_cpu(torch: Any, count: int) -> None:
@@ -56,6 +88,8 @@ def _stay_on_cpu(torch: Any, count: int) -> None:
     silence(torch.cuda, *_DO_NOTHING)
     silence(torch.cuda, *_COUNT_NOTHING, result=0)
     wrap(torch.cuda, "device_count")(lambda original: count if is_users(caller()) else 0)
+    for name, answer in _CARD.items():
+        wrap(torch.cuda, name)(functools.partial(_tell_user, answer))
 
     @wrap(torch.cuda, "_lazy_init")
     def _(original: Any) -> None:

@@ -10,9 +10,13 @@ from rldoctor.probes import channel
 
 from .frames import place_of
 
+# Those begun so far, in order.
+stages: list[str] = []
+
 
 def stage(name: str, cause: str | None = None) -> None:
     """Say what is done from now on. `cause` is for a failure in it that `explain` does not know."""
+    stages.append(name)
     channel.stage(name, cause=cause)
 
 

@@ -6,10 +6,11 @@ import contextlib
 import linecache
 import os
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from . import events
 from .frames import is_ours, is_users, place_of
@@ -19,33 +20,43 @@ _GPU_PACKAGES = (
     "|transformer_engine|mamba_ssm|causal_conv1d|auto_gptq|awq|vllm\\._C"
 )
 _NEEDS_GPU = r"\bcuda|\bnccl|\bnvml|nvidia|libcu|\bgpus?\b|\baccelerator\?|\bampere\b"
-# Patterns for "Type: message", each with what a match means.
-_excuses = [
-    (rf"\b(?:{_GPU_PACKAGES})|FlashAttention", "it needs a package for GPUs"),
-    (_NEEDS_GPU, "it needs a GPU"),
-    (
-        r"^\w*(?:Connect|Timeout|gaierror|URLError|HTTPError|HTTPStatus|RateLimit|OfflineMode|Docker|LocalEntry)\w*:"
-        r"|connection (?:refused|reset|error)|couldn't (?:connect|reach)|could not connect|timed out|unreachable",
-        "it needs a service that does not answer here",
-    ),
-    (r"^\w*Authentication\w*:|api[_ -]?key|^KeyError: '(?-i:\w*(?:KEY|TOKEN|SECRET))", "it needs a secret"),
-    (r"^KeyError: '(?-i:SLURM|PBS|LSB|OMPI|PMI|TORCHELASTIC|SM)_", "it needs a variable that the scheduler sets"),
-    (r"Permission denied|Operation not permitted|os error 13|^CalledProcessError", "it may write only to scratch"),
-    (r"^EOFError: EOF when reading a line", "it asks for input"),
-    (r"^MemoryError|can(?:no|')t allocate memory|No space left", "this machine has too little room"),
-    (r"module '?rldoctor|from 'rldoctor'", "it calls rldoctor itself"),
-]
-# Patterns for the lines of code that raised the error.
-_excuses_in_code = [(rf"{_NEEDS_GPU}|world_size|num_processes", "it needs the job's GPUs or ranks")]
+_NEEDS_SERVICE = (
+    r"^\w*(?:Connect|Timeout|gaierror|URLError|HTTPError|HTTPStatus|RateLimit|OfflineMode|Docker|LocalEntry)\w*:"
+    r"|connection (?:refused|reset|error)|couldn't (?:connect|reach)|could not connect|timed out|unreachable"
+)
 _NO_STAND_IN_CAUSES = (NameError, SyntaxError)
+_HUB_REFUSALS = r"^(?:Repository|Dataset|Revision)NotFoundError|^GatedRepoError"
+_NOT_CACHED = r"^LocalEntryNotFoundError|OfflineModeIsEnabled"
 
 
-def excuse(pattern: str, why: str, *, in_code: bool = False) -> None:
+class _Excuse(NamedTuple):
+    pattern: str
+    why: str
+    in_code: bool = False
+    before: tuple[str, ...] = ()
+
+
+_excuses = [
+    _Excuse(rf"\b(?:{_GPU_PACKAGES})|FlashAttention", "it needs a package for GPUs"),
+    _Excuse(_NEEDS_GPU, "it needs a GPU"),
+    _Excuse(rf"{_NEEDS_GPU}|world_size|num_processes|deepspeed|fsdp|\.module\b", "it needs its GPUs or ranks", True),
+    _Excuse("AcceleratorState has already been initialized|Invalid rank|^DistBackendError", "it needs its ranks"),
+    _Excuse(_NEEDS_SERVICE, "it needs a service that does not answer here"),
+    _Excuse(r"^\w*Authentication\w*:|api[_ -]?key|^KeyError: '(?-i:\w*(?:KEY|TOKEN|SECRET))", "it needs a secret"),
+    _Excuse(r"^KeyError: '(?-i:SLURM|PBS|LSB|OMPI|PMI|TORCHELASTIC|SM)_", "it needs a variable from the scheduler"),
+    _Excuse(r"Permission denied|not permitted|os error 13|^CalledProcessError", "it may write only to scratch"),
+    _Excuse(r"^EOFError: EOF when reading a line", "it asks for input"),
+    _Excuse(r"^MemoryError|can(?:no|')t allocate memory|No space left", "this machine has too little room"),
+    _Excuse(r"module '?rldoctor|from 'rldoctor'", "it calls rldoctor itself"),
+]
+
+
+def excuse(pattern: str, why: str, *, in_code: bool = False, before: tuple[str, ...] = ()) -> None:
     """From now on, an error whose `Type: message` matches is no failure of the job.
 
-    With `in_code`, the pattern is for the user's `assert` or `raise` and the two lines above it.
+    With `in_code`, the pattern is for the user's own line that raised it. It lapses when a stage of `before` begins.
     """
-    (_excuses_in_code if in_code else _excuses).append((pattern, why))
+    _excuses.append(_Excuse(pattern, why, in_code, before))
 
 
 def excused(error: BaseException) -> str | None:
@@ -53,14 +64,15 @@ def excused(error: BaseException) -> str | None:
     frames = _frames(error)
     if frames and is_ours(frames[-1][0].f_code.co_filename):
         return "the rehearsal does not fit this program"
-    if isinstance(error, _NO_STAND_IN_CAUSES):
-        return None
     # Words in a path say nothing of what went wrong.
     said = re.sub(r"(?<![\w:/])[\w.~-]*/[\w./-]+", "", "\n".join(map(summary, _chain(error))))
-    for text, excuses in ((said, _excuses), (_guard(frames), _excuses_in_code)):
-        for pattern, why in excuses:
-            if re.search(pattern, text, re.IGNORECASE | re.MULTILINE):
-                return why
+    if isinstance(error, _NO_STAND_IN_CAUSES) or _is_hubs_answer(said):
+        return None
+    code = _guard(error, frames)
+    for one in _excuses:
+        holds = not set(one.before) & set(events.stages)
+        if holds and re.search(one.pattern, code if one.in_code else said, re.IGNORECASE | re.MULTILINE):
+            return one.why
     return None
 
 
@@ -71,7 +83,8 @@ def fail(error: BaseException, *, at: Any = None, cause: str | None = None, duri
     not know, and `during` is a sentence on what was being tried.
     """
     frames = _frames(error)
-    places = [_place(*frame) for frame in reversed(frames) if is_users(frame[0].f_code.co_filename)]
+    callers = list(traceback.walk_stack(sys._getframe()))
+    places = [_place(*frame) for frame in (*reversed(frames), *callers) if is_users(frame[0].f_code.co_filename)]
     if why := excused(error):
         events.end("stopped", why=why, error=summary(error), places=places[:1], traceback=_trace(error, ours=True))
     blamed = place_of(at)
@@ -101,8 +114,19 @@ def standing_in(what: str) -> Iterator[None]:
         events.end("stopped", why=why, error=summary(error), traceback=_trace(error, ours=True))
 
 
+def was_entered(error: BaseException) -> bool:
+    """False where the call that the rehearsal made was itself refused."""
+    return bool(_frames(error))
+
+
 def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:2000]
+
+
+def _is_hubs_answer(said: str) -> bool:
+    """Whether the hub refused, or the job itself chose to do without it."""
+    is_offline = os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
+    return bool(re.search(_HUB_REFUSALS + (f"|{_NOT_CACHED}" if is_offline else ""), said, re.MULTILINE))
 
 
 def _chain(error: BaseException | None) -> list[BaseException]:
@@ -123,13 +147,13 @@ def _passes_on(frame: FrameType, line: int) -> bool:
     return is_ours(file) and ("__tracebackhide__" in frame.f_locals or "original(" in linecache.getline(file, line))
 
 
-def _guard(frames: list[tuple[FrameType, int]]) -> str:
-    """The user's own check that raised the error, if one did."""
+def _guard(error: BaseException, frames: list[tuple[FrameType, int]]) -> str:
+    """The user's own code that found something missing: a check with its condition, or a look-up."""
     if not frames or not is_users(frames[-1][0].f_code.co_filename):
         return ""
     frame, line = frames[-1]
     lines = [linecache.getline(frame.f_code.co_filename, line - back).strip() for back in (2, 1, 0)]
-    if lines[-1].startswith("assert"):
+    if lines[-1].startswith("assert") or isinstance(error, AttributeError):
         return lines[-1]
     return "\n".join(lines) if re.search(r"\braise\b|\bexit\(", lines[-1]) else ""
 
@@ -143,8 +167,6 @@ def _trace(error: BaseException, *, ours: bool = False) -> str:
     blocks = traceback.format_exception(type(error), error, error.__traceback__)
     files = (re.match(r' *File "([^"]*)"', block) for block in blocks)
     kept = (
-        block
-        for block, file in zip(blocks, files)
-        if ours or not (file and (is_ours(file[1]) or "runpy" in file[1]) and "Error" not in block.split("\n")[0])
+        block for block, file in zip(blocks, files) if ours or not (file and (is_ours(file[1]) or "runpy" in file[1]))
     )
     return "".join(kept)[-30000:]

@@ -23,7 +23,8 @@ class Following:
         self._moves: list[float] = []
         self._before: dict[str, Any] = {}
         self._first_gap = 0.0
-        self._has_waited = False
+        # The engine has missed one update, and gets a second chance.
+        self.is_lagging = False
         self.proven = ""
 
     def observe(self, prompt: list[int], completion: list[int], logprobs: list[float]) -> None:
@@ -49,8 +50,8 @@ class Following:
             return False
         if gap <= max(_TOLERANCE, 20 * self._first_gap):
             return self._followed(gap, move)
-        if not self._has_waited:
-            self._has_waited, state.global_step = True, LATE_STEP
+        if not self.is_lagging:
+            self.is_lagging, state.global_step = True, LATE_STEP
             return False
         self._report_mismatch(gap, move)
         return True
@@ -61,7 +62,7 @@ class Following:
         events.show(
             "weight sync", f"an update moved the log-probabilities by {move:.2f}; the engine's are within {gap:.4f}"
         )
-        self.proven = "the engine followed the trainer's weights" + (", though not at once" if self._has_waited else "")
+        self.proven = "the engine followed the trainer's weights" + (", though not at once" if self.is_lagging else "")
         return True
 
     def _report_mismatch(self, gap: float, move: float) -> None:

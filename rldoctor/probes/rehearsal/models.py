@@ -26,9 +26,6 @@ _DROPPED = (
     *("variant", "gguf_file", "use_safetensors", "from_tf", "from_flax", "adapter_kwargs", "_commit_hash"),
 )
 _QUANTIZING = ("load_in_4bit", "load_in_8bit")
-_WRONG_SHAPE = (
-    r"size mismatch|shapes cannot be multiplied|must match the size|is invalid for input of size|normalized_shape"
-)
 
 # The folder of each stand-in that can generate, by the name that the job asked for.
 folders: dict[str, str] = {}
@@ -37,6 +34,7 @@ prompt_listeners: list[Callable[[list[int]], None]] = []
 
 
 def shrink(plan: Plan) -> None:
+    excuse("piece id is out of range", "the random model wrote a token that the tokenizer lacks")
     when_imported("transformers.modeling_utils", lambda module: _replace_loading(module.PreTrainedModel, plan))
     when_imported("transformers.generation.utils", lambda module: _shorten(module.GenerationMixin))
     when_imported("transformers.pipelines.base", _no_pipeline_device)
@@ -105,7 +103,8 @@ def _small_config(config: Any, name: str) -> Any:
         small._attn_implementation = None
     widths = [getattr(one.get_text_config(), "hidden_size", None) for one in (config, small)]
     if widths[0] != widths[1]:
-        excuse(_WRONG_SHAPE, "it needs the model at its true width")
+        either = rf"(?<!\d)(?:{widths[0]}|{widths[1]})(?!\d)"
+        excuse(rf"size mismatch for|^(?=.*(?:shape|size|dimension)).*{either}", "it needs the model at its true width")
     events.stand_in(f"a random {config.model_type} model of width {widths[1]} for {name}")
     return small
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, ValuesView
-from typing import Any
+from typing import Any, NoReturn
 
 from . import events
-from .failures import excused, fail, summary
+from .failures import excused, fail, summary, was_entered
 
 Score = Callable[[list[str]], Any]
 Scores = dict[str, list[float]]
@@ -31,6 +32,7 @@ _TRUTH_COLUMNS = (
     *("ground_truth", "answer", "final_answer", "gold_answer", "gold", "solution", "target", "label"),
     *("reference", "expected", "expected_answer", "answers", "output", "response"),
 )
+_BAD_CALL = r"\(\) (?:missing|got|takes) "
 # After this long no further batch is begun, so that a slow judge is called only a few times.
 _PATIENCE_S = 0.5
 
@@ -138,6 +140,8 @@ class _Trial:
             if why := excused(error):
                 self.is_out_of_reach = True
                 leave_out(self._name, why, error)
+            elif isinstance(error, TypeError) and re.search(_BAD_CALL, str(error)) and not was_entered(error):
+                self._report_bad_call(error)
             elif kind == RUBBISH and not self._well_formed:
                 during = f"The reward {self._name} was given completions such as {texts[0]!r}."
                 fail(error, at=self._at, cause="user-code", during=during)
@@ -145,6 +149,12 @@ class _Trial:
                 self._errors.setdefault(kind, error)
             return []
         return self._numbers(result, len(texts))
+
+    def _report_bad_call(self, error: TypeError) -> NoReturn:
+        message = f"The reward {self._name} cannot take the arguments that the trainer gives it."
+        fix = "Name its arguments after the data's columns, and let it accept the rest with **kwargs."
+        events.finding("user-code", "fail", message, fix, [summary(error)], self._at)
+        events.stop("a reward cannot be called")
 
     def _numbers(self, result: Any, count: int) -> list[float]:
         result = list(result) if isinstance(result, (Iterator, ValuesView)) else result

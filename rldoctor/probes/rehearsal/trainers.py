@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import events
-from .failures import excuse
+from .failures import excuse, fail
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
 
@@ -27,6 +27,8 @@ class Script:
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
+        # The cause of an error in the step that `explain` does not know.
+        self.suspicion: str | None = None
 
     def shrink(self) -> None:
         """Called once, before the trainer first trains or evaluates, while its settings are still the job's."""
@@ -75,7 +77,8 @@ def adapt(plan: Plan) -> None:
 def _adapt_arguments(arguments: Any, plan: Plan) -> None:
     def world_size(args: Any) -> int:
         """The job's own until its batch is shrunk, so that the framework checks the true batch sizes."""
-        return 1 if _scripts else plan.world_size or getattr(args, "num_generations", None) or 1
+        is_shrunken = any(script.trainer.args is args for script in _scripts.values())
+        return 1 if is_shrunken else plan.world_size or getattr(args, "num_generations", None) or 1
 
     arguments.world_size = property(world_size)
 
@@ -134,7 +137,7 @@ def _script_for(trainer: Any) -> Script:
         script = next(filter(None, (chooser(trainer) for chooser in _choosers)), Script(trainer))
         args = trainer.args
         args.dataloader_num_workers, args.dataloader_prefetch_factor = 0, None
-        args.dataloader_persistent_workers = args.load_best_model_at_end = False
+        args.dataloader_persistent_workers = False
         script.shrink()
         _scripts[id(trainer)] = script
     return _scripts[id(trainer)]
@@ -176,8 +179,11 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
             script.end()
 
     trainer.add_callback(Conductor())
-    events.stage("step")
-    result = original(*args, **kwargs)
+    events.stage("step", cause=script.suspicion)
+    try:
+        result = original(*args, **kwargs)
+    except Exception as error:
+        fail(error)  # here, before a handler of the job's saves or uploads anything
     if not is_over:
         events.stop("its train() returned with no step that the rehearsal could follow")
     return result

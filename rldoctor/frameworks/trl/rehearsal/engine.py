@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -13,6 +14,8 @@ from rldoctor.probes.rehearsal.devices import LOOPBACK, free_port
 # The job's own vLLM settings, where it has any, as they were before the rehearsal changed them.
 settings: dict[str, Any] = {}
 _SAMPLING = {"top_p": 1.0, "min_p": None, "vllm_tensor_parallel_size": 1}
+# Whether the weights are copied as they are handed to the client, and whether one then changed before it was sent.
+copying = SimpleNamespace(is_on=False, mattered=False)
 
 
 def adapt_trainer(trainer_class: Any, plan: rehearsal.Plan) -> None:
@@ -39,7 +42,8 @@ def _adapt_settings(args: Any, model: Any, plan: rehearsal.Plan) -> None:
     args.use_vllm, args.generation_kwargs = False, None
     if plan.engine:
         rehearsal.left_out("vLLM and the weight sync, since they need a free GPU")
-    rehearsal.excuse(r"vllm|\bllm\b|_last_loaded_step", "it uses vLLM by itself")
+    for in_code in (False, True):
+        rehearsal.excuse(r"vllm|\bllm\b|_last_loaded_step", "it uses vLLM by itself", in_code=in_code)
 
 
 def adapt_client(client_class: Any, plan: rehearsal.Plan) -> None:
@@ -68,6 +72,10 @@ def adapt_client(client_class: Any, plan: rehearsal.Plan) -> None:
             original(client, "cuda")
         rehearsal.stage("trainer")
 
+    @rehearsal.wrap(client_class, "update_named_params")
+    def send(original: Any, client: Any, metadata: Any, named_params: Any) -> None:
+        original(client, metadata, _copied(named_params) if copying.is_on else named_params)
+
     @rehearsal.wrap(client_class, "generate")
     def generate(original: Any, client: Any, prompts: Any, *args: Any, **kwargs: Any) -> Any:
         with rehearsal.standing_in("a throwaway vLLM server"):
@@ -76,3 +84,26 @@ def adapt_client(client_class: Any, plan: rehearsal.Plan) -> None:
             logprobs = [place[0] if isinstance(place, list) else place for place in sample["logprobs"][0]]
             engines.sampled(sample["prompt_ids"][0], sample["completion_ids"][0], logprobs)
         return output
+
+
+def _copied(weights: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    pairs = []
+    for name, weight in weights:
+        pairs.append((weight, weight.clone()))
+        yield name, pairs[-1][1]
+    copying.mattered = copying.mattered or not all(weight.equal(copy) for weight, copy in pairs)
+
+
+def report_unmerged_weights() -> None:
+    """TRL 1.17 unmerges the adapter in place before vLLM 0.32 packs the last buffer (packed_tensor.py, 1 GiB).
+
+    The stand-in fits in that buffer, and a large model's last one may hold no adapted layer. So it only warns.
+    """
+    rehearsal.finding(
+        "rollout-mismatch",
+        "warn",
+        "This TRL takes the adapter out of the weights before the last GiB of them is sent to the server. The layers "
+        "in it never get an update there, and a model under 1 GiB gets none at all.",
+        "Run vLLM inside the trainer, which sends each weight at once:\n  --vllm_mode colocate",
+        ["the server did not follow an update, and did once each weight was copied before it was packed"],
+    )

@@ -10,7 +10,13 @@ from typing import Any
 from rldoctor.probes import rehearsal
 
 _MOST_ROWS = 64
-_OWN_PROMPT_PATH = ("_prepare_inputs", "_generate_and_score_completions", "_generate", "get_train_dataloader")
+_OWN_PROMPT_PATH = (
+    "_prepare_inputs",
+    "_generate_and_score_completions",
+    "_generate",
+    "_calculate_rewards",
+    "get_train_dataloader",
+)
 _OTHER_SOURCES = ("rollout_func", "environments", "environment_factories")
 
 
@@ -18,6 +24,8 @@ class Prompts:
     def __init__(self, trainer: Any, engine_settings: Mapping[str, Any]) -> None:
         self._trainer, self._engine = trainer, engine_settings
         self.rows = _sample(trainer.train_dataset) if self._reads_rows_as_trl_does() else []
+        if self.rows and {"image", "images"} & set(self.rows[0]):
+            self.rows = []  # the trainer first puts the images into the prompts
         self._error: Exception | None = None
         self._is_shown = False
 
@@ -42,6 +50,13 @@ class Prompts:
             is_fatal = _has_position_table(self._trainer.model, positions) and max(longest, usual + new) > positions
             message = f"A prompt of {longest:,} tokens and {new:,} more do not fit the model's {positions:,} positions."
             _overflow("fail" if is_fatal else "warn", message)
+
+    def suspicion(self) -> str | None:
+        """The cause of a failure in the step, if one is to be expected."""
+        tokenizer = getattr(self._trainer.processing_class, "tokenizer", self._trainer.processing_class)
+        if None in (getattr(tokenizer, "pad_token", ""), getattr(tokenizer, "eos_token", "")):
+            return "tokenizer-setup"
+        return "dataset-format" if self._error else None
 
     def raise_what_a_row_would(self) -> None:
         """Only after a step has run, since that shows that the other rows go the same way."""

@@ -41,7 +41,7 @@ class Rewards:
         rehearsal.stage("rewards")
         results = [self._try(reward) for reward in self._rewards]
         if len(results) == len(self._trainer.reward_funcs):
-            judging.warn_if_all_constant(results)
+            rehearsal.warn_if_all_constant(results)
 
     def _try(self, reward: _Reward) -> judging.Scores:
         error = reward.error
@@ -126,20 +126,23 @@ class _Reward:
 
     def _returned(self, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A subclass may have rewards that give something else than scores; those are not tried further."""
-        if (
-            not (self.call or args)
-            and "completions" in kwargs
-            and judging.are_scores(result, len(kwargs["completions"]))
-        ):
+        if not self.call and _is_usual(args, kwargs) and judging.are_scores(result, len(kwargs["completions"])):
             self.call = kwargs
         return result
 
     def _raised(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[float]:
-        if args or "completions" not in kwargs:
+        if not _is_usual(args, kwargs):
             rehearsal.fail(error, at=self.function, cause="user-code")
         if self.error is None:
             self.error, self.call = error, kwargs
         return [0.0] * len(kwargs["completions"])
+
+
+def _is_usual(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether it is called as TRL calls it: by name, with completions that are text or lists of messages."""
+    completions = kwargs.get("completions")
+    first = completions[0] if isinstance(completions, list) and completions else None
+    return not args and (isinstance(first, str) or (isinstance(first, list) and isinstance(first[0], dict)))
 
 
 class _Proxy:

@@ -26,6 +26,7 @@ class OneStep(trainers.Script):
         trainer, args = self.trainer, self.trainer.args
         self._count_rows()
         self._prompts.judge_lengths()
+        self.suspicion = self._prompts.suspicion()
         own_batch = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
         self._rewards.listen(groups_at_once=2 if own_batch >= 2 * self._group else 1)
         models.prompt_listeners.append(self._prompts.show_first)
@@ -37,9 +38,16 @@ class OneStep(trainers.Script):
             args.max_steps = 2 * following.LATE_STEP
 
     def is_last_step(self) -> bool:
-        return self._following is None or self._following.after_step(self.trainer.state)
+        if self._following is None:
+            return True
+        is_done = self._following.after_step(self.trainer.state)
+        engine.copying.is_on = self._following.is_lagging
+        return is_done
 
     def end(self) -> None:
+        if self._following and self._following.proven and engine.copying.mattered:
+            self._following.proven = ""
+            engine.report_unmerged_weights()
         self._prompts.raise_what_a_row_would()
         self._rewards.try_all()
         lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
