@@ -88,7 +88,7 @@ def _require_certainty(job: Cast, cause: str, error: str, ending: Mapping[str, A
         raise NotTheJobs(f"it needs {variable[1]}, which may be set when the job runs")
     if process.env_uncertain and cause in ("model-access", "package-mismatch"):
         raise NotTheJobs(f"the job may run in another environment: {process.env_uncertain}")
-    if error.startswith("ModuleNotFoundError") and process.files.anywhere:
+    if error.startswith("ModuleNotFoundError") and (process.files.anywhere or process.files.installs):
         raise NotTheJobs("it needs a module that an earlier step of the script may bring")
     if process.remote and cause in ("path-missing", "model-access", "package-mismatch"):
         raise NotTheJobs("the job runs on other machines, which may have what this one lacks")
@@ -97,5 +97,5 @@ def _require_certainty(job: Cast, cause: str, error: str, ending: Mapping[str, A
             [ending["missing"]] if ending["missing"] else re.findall(r"[\w.~-]*/[\w./-]*\w|(?<=')[\w.-]+(?=')", error)
         )
         paths = [os.path.join(process.cwd or "", str(word)) for word in words]
-        if process.files.anywhere or any(map(process.files.may_create, paths)):
+        if process.files.anywhere or process.files.ran_own_program or any(map(process.files.may_create, paths)):
             raise NotTheJobs("it needs a file that an earlier step of the script may make")

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -104,7 +105,7 @@ class _Operations:
         self._overlay.forget(path, kwargs.get("dir_fd"))
 
     def rename(self, original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
-        source = self._overlay.to_write(src, kwargs.get("src_dir_fd"))
+        source = self._overlay.to_move(src, kwargs.get("src_dir_fd"))
         original(source, self._overlay.to_write(dst, kwargs.get("dst_dir_fd"), keep=False), **kwargs)
         self._overlay.forget(src, kwargs.get("src_dir_fd"))
 
@@ -164,6 +165,10 @@ def _replace(owner: Any, name: str, operation: Callable[..., Any]) -> None:
 
 def _redirect_native_code(overlay: Overlay) -> None:
     def make_room(path: Any) -> Any:
+        """SQLite also takes a name for memory, and URIs."""
+        if isinstance(path, str) and path.startswith("file:") and not re.match("file::|.*mode=memory", path):
+            name, mark, query = re.sub("^file:(//)?", "", path).partition("?")
+            return f"file:{(overlay.to_read if 'mode=ro' in query else overlay.to_write)(name)}{mark}{query}"
         return path if str(path).startswith((":memory:", "file:")) else overlay.to_write(path)
 
     def make_folder(path: Any) -> Any:

@@ -60,8 +60,16 @@ class Overlay:
         copy = self.root + seen
         if _is_folder(self.to_read(os.path.dirname(seen))):
             _make_folders(os.path.dirname(copy))
-        if not _mode(copy) and not self._is_removed(seen):
+        if not _mode(copy) and not self._is_removed(seen) and _mode(os.path.dirname(copy)):
             _copy(seen, copy, keep)
+        return copy
+
+    def to_move(self, path: Any, dir_fd: int | None = None) -> Any:
+        """As `to_write`, with all that a folder holds."""
+        copy = self.to_write(path, dir_fd)
+        if _is_folder(copy):
+            for entry in self.entries(copy) or ():
+                self.to_move(os.path.join(copy, entry.name))
         return copy
 
     def forget(self, path: Any, dir_fd: int | None = None) -> None:

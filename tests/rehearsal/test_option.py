@@ -1,0 +1,71 @@
+import pytest
+
+import rldoctor
+from tests.rehearsal.plays import rehearse, write
+from tests.rigs import doctor
+
+
+def test_without_the_flag_none_of_the_code_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, {"train.py": "raise SystemExit(1)"})
+    (result,) = rldoctor.check(["python", "train.py"], only="rehearsal").checks
+    assert result.status == "skip" and "--rehearse" in result.summary
+
+
+def test_no_settings_file_switches_it_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, {"rldoctor.toml": "rehearse = true"})
+    with pytest.raises(rldoctor.InputError, match="command line only"):
+        rldoctor.check(["python", "train.py"])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"command": ["python", "x.py"], "level": "quick"}, "--level full"), ({}, "needs a job")]
+)
+def test_it_needs_a_job_and_the_full_level(options, words):
+    with pytest.raises(rldoctor.InputError, match=words):
+        rldoctor.check(rehearse=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("script", "words"), [("docker run trainer:1 python train.py", "container"), ("./trainer", "no training program")]
+)
+def test_what_cannot_be_rehearsed_is_skipped(tmp_path, script, words):
+    result = rehearse(tmp_path, {"job.sh": script})
+    assert result.status == "skip" and words in result.summary
+
+
+@pytest.mark.slow
+def test_run_does_not_start_a_job_that_fails_its_rehearsal(tmp_path):
+    write(tmp_path, {"train.py": "open('started', 'w').close()\n1 / 0\n"})
+    run = doctor.rldoctor("run", "--rehearse", "--only", "rehearsal", "--", "python3", "train.py", cwd=tmp_path)
+    assert run.code == 1 and "train.py:2" in run.err
+    assert not (tmp_path / "started").exists()
+
+
+@pytest.mark.slow
+def test_another_package_ships_a_rehearsal(tmp_path):
+    site = {
+        "heron-1.dist-info/METADATA": "Name: heron\nVersion: 1\n",
+        "heron-1.dist-info/entry_points.txt": "[rldoctor.frameworks]\nheron = doctor_heron:framework\n",
+        "doctor_heron/__init__.py": "from rldoctor.plugin import Framework\n"
+        "framework = Framework('heron', 'Heron', __name__)\n",
+        "doctor_heron/rehearsal.py": """
+from rldoctor.probes import rehearsal
+
+def adapt(heron):
+    @rehearsal.wrap(heron, "train")
+    def train(original, steps):
+        rehearsal.stage("step")
+        rehearsal.finish(original(1))
+
+def prepare(plan):
+    rehearsal.when_imported("heron", adapt)
+""",
+        "heron.py": "def train(steps):\n    return f'{steps} step ran'\n",
+        "train.py": "from heron import train\ntrain(1000)\nraise RuntimeError('after training')\n",
+    }
+    write(tmp_path, site)
+    words = ("--rehearse", "--only", "rehearsal", "python3", "train.py")
+    result = doctor.check(*words, cwd=tmp_path, env={"PYTHONPATH": tmp_path}).check("rehearsal")
+    assert (result["status"], result["summary"], result["stages"]) == ("pass", "1 step ran", ["start", "step"])
