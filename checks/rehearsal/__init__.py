@@ -32,7 +32,7 @@ def _perform(context: Context, job: Cast, *, engine: bool = True, on_gpu: bool =
     scratch = context.workspace.folder(f"r{int(engine)}{len(gpus)}")
     plan = {**job.plan, "scratch": str(scratch), "engine": engine, "gpus": len(gpus)}
     env = {**job.variables, **env_on(context, gpus, job.process), **job.runtime_variables}
-    probe = Probe(context.workspace, job.python, "rehearse", plan, env)
+    probe = Probe(context.workspace, job.python, "rehearse", plan, env, grace_s=1)
     while event := probe.next_event(context.deadline):
         if event["event"] == "stage":
             context.progress(event["name"])

@@ -9,7 +9,7 @@ from typing import Any
 from rldoctor.causes import load_catalogue
 from rldoctor.core.text import one_line
 from rldoctor.job.files import shown
-from rldoctor.logs import explain_text
+from rldoctor.logs import Diagnosis, explain_text
 from rldoctor.plugin import Context, Evidence, Finding, Severity
 
 from .casting import PLACEHOLDER, Cast
@@ -30,7 +30,7 @@ _BY_ERROR = ((r"ImportError|ModuleNotFoundError", "package-mismatch"), (r"FileNo
 _BY_FILE = (
     (r"/(datasets|pyarrow|pandas)/", "dataset-format"),
     (r"/jinja2/|/tokenization_|/chat_template", "tokenizer-setup"),
-    (r"/peft/|argparse|training_args|_config\.py$", "config-key"),
+    (r"/peft/|/torch/optim/|argparse|training_args|_config\.py$", "config-key"),
 )
 _OUTPUT_KEPT = 4000
 
@@ -48,8 +48,7 @@ def judge(context: Context, job: Cast, performance: Performance) -> Finding:
         log = performance.result.output[-_OUTPUT_KEPT:] + error.removeprefix("SystemExit: ").lstrip("0123456789")
         error = log.strip().rpartition("\n")[2] or error
     root = explain_text(log, "rehearsal", cause_folders=context.options.cause_folders).root_cause
-    is_vague = root is None or root.cause == "unknown" or (root.cause == "user-code" and root.variant is None)
-    known = None if is_vague else root
+    known = root if root and not _is_vague(root) else None
     cause = known.cause if known else _guess(job, performance)
     if cause in _NOT_THE_JOBS:
         raise NotTheJobs("it needs what this machine lacks")
@@ -66,15 +65,23 @@ def evidence_at(place: Mapping[str, Any]) -> Evidence:
     return Evidence(linecache.getline(place["file"], place["line"]).strip(), shown(place["file"]), place["line"])
 
 
+def _is_vague(root: Diagnosis) -> bool:
+    return root.cause == "unknown" or (root.cause == "user-code" and root.variant is None)
+
+
 def _guess(job: Cast, performance: Performance) -> str:
-    ending, stage = performance.ending, performance.events("stage")[-1]
+    """Raises NotTheJobs."""
+    ending, hint = performance.ending, performance.events("stage")[-1].get("cause")
     by_error = (cause for pattern, cause in _BY_ERROR if re.match(pattern, ending["error"]))
     by_file = (cause for pattern, cause in _BY_FILE if re.search(pattern, ending["raised_in"]))
     # A project may carry its own copy of the framework.
     is_frameworks = f"/{job.process.framework}/" in ending["raised_in"]
     is_users = not is_frameworks and any(place["file"] == ending["raised_in"] for place in ending["places"])
-    otherwise = "user-code" if is_users else next(by_file, stage.get("cause") or "user-code")
-    return str(next(by_error, ending["cause"] or otherwise))
+    otherwise = "user-code" if is_users else next(by_file, hint)
+    cause = next(by_error, ending["cause"] or otherwise)
+    if cause is None and ending["is_stumble"] and "step" in performance.stages:
+        raise NotTheJobs("the trainer broke in a way that its shrunken batch may explain")
+    return str(cause or "user-code")
 
 
 def _require_certainty(job: Cast, cause: str, error: str, ending: Mapping[str, Any]) -> None:

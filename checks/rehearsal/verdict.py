@@ -14,7 +14,7 @@ _PROMPT_ENDS = 200
 
 
 def verdict(context: Context, job: Cast, performance: Performance) -> Outcome:
-    ending, stage = performance.ending, performance.result.stage
+    ending = performance.ending
     findings = [_finding(event, job) for event in _unique(performance.events("finding"))]
     why = ending.get("why", "")
     if ending["how"] == "failed":
@@ -34,25 +34,21 @@ def verdict(context: Context, job: Cast, performance: Performance) -> Outcome:
     if "traceback" in ending:
         data["traceback"] = safe(performance.as_the_job_sees(ending["traceback"]))
     details = _details(performance, with_error=bool(why))
-    if any(finding.severity is Severity.FAIL for finding in findings):
-        return Outcome(
-            f"the job fails at the stage '{stage}'"
-            if not performance.is_finished
-            else "a step ran, but the job would not train as it should",
-            findings,
-            data,
-            details,
-        )
+    summary, baseline = _summary(performance, why, any(one.severity is Severity.FAIL for one in findings))
+    return Outcome(summary, findings, data, details, baseline)
+
+
+def _summary(performance: Performance, why: str, fails: bool) -> tuple[str, Status]:
+    reached = f"as far as '{performance.result.stage}'"
+    if fails:
+        ran = "a step ran, but the job would not train as it should"
+        return (ran if performance.is_finished else f"the job will fail; it got {reached}"), Status.WARN
     if performance.result.exit_status is None:
-        return Outcome(
-            f"ran out of time at the stage '{stage}'; raise --timeout", findings, data, details, Status.ERROR
-        )
+        return f"ran out of time, having got {reached}; raise --timeout", Status.ERROR
     if not performance.is_finished:
-        summary = one_line(f"rehearsed as far as '{stage}': {why}")
-        return Outcome(summary, findings, data, details, Status.WARN)
+        return one_line(f"rehearsed {reached}: {why}"), Status.WARN
     left = [what.partition(", since ")[0] for what in performance.left_out]
-    summary = ending["proven"] + (f"; not rehearsed: {listing(left)}" if left else "")
-    return Outcome(summary, findings, data, details)
+    return performance.ending["proven"] + (f"; not rehearsed: {listing(left)}" if left else ""), Status.PASS
 
 
 def _unique(events: list[Event]) -> list[Event]:

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from typing import Any
 
-from .rehearsal import confinement, data, devices, engines, events, files, frames, models, services, trainers
+from .rehearsal import confinement, data, devices, engines, events, files, frames, local_ray, models, services, trainers
 from .rehearsal.failures import fail, standing_in
 from .rehearsal.hooks import when_imported
 from .rehearsal.plan import Plan
@@ -62,6 +62,7 @@ def _set_the_scene(plan: Plan) -> None:
     data.bound()
     trainers.adapt(plan)
     engines.adapt(plan)
+    local_ray.install()
     when_imported("torch", _count_updates)
     for number, part in enumerate(plan.parts):
         _load(f"rldoctor_rehearsal{number}", part).prepare(plan)

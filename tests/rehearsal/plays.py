@@ -25,6 +25,7 @@ def rehearse(folder, files, python=sys.executable, **options):
     before = snapshot(folder)
     (result,) = rldoctor.check(script=script, python=python, rehearse=True, only="rehearsal", **options).checks
     assert snapshot(folder) == before
+    print(*result.findings, *result.details, result.data.get("traceback", ""), sep="\n")
     return result
 
 

@@ -6,9 +6,20 @@ from tests.rehearsal.plays import TOOLKIT, causes, place, rehearse
 
 pytestmark = pytest.mark.slow
 
-PARSER = "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--data')\nparser.add_argument('--run_name')\nargs = parser.parse_args()\n"
+PARSER = """\
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--data")
+parser.add_argument("--run_name")
+args = parser.parse_args()
+"""
 READ = f"{PARSER}open(args.data)\n"
-REFUSED = "import socket\nwith socket.socket() as idle:\n    idle.bind(('127.0.0.1', 0))\n    socket.create_connection(idle.getsockname())"
+REFUSED = """\
+import socket
+with socket.socket() as idle:
+    idle.bind(("127.0.0.1", 0))
+    socket.create_connection(idle.getsockname())
+"""
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import subprocess
 import sys
 
@@ -128,3 +129,13 @@ def test_a_program_that_hangs_is_ended_at_the_deadline(tmp_path):
         tmp_path, {"train.py": f"{TOOLKIT}import time\nrehearsal.stage('data')\ntime.sleep(99)"}, timeout=4
     )
     assert result.status == "error" and "ran out of time" in result.summary
+
+
+def test_no_shared_memory_is_left_behind(tmp_path):
+    program = f"""{TOOLKIT}
+import multiprocessing
+lock = multiprocessing.get_context("spawn").Lock()
+rehearsal.finish(lock._semlock.name)
+"""
+    name = rehearse(tmp_path, {"train.py": program}).summary
+    assert name.startswith("/mp-") and not os.path.exists(f"/dev/shm/sem.{name[1:]}")

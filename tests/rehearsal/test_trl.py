@@ -135,7 +135,9 @@ def test_older_trl_rehearses_a_sample_of_a_large_set(tmp_path):
 
 
 def test_a_colocated_engine_follows_an_adapter(tmp_path, warm):
-    result = rehearse(tmp_path, project(setting("use_vllm=True, vllm_mode='colocate'"), LORA), warm)
+    result = rehearse(
+        tmp_path, project(setting("use_vllm=True, vllm_mode='colocate', log_completions=True"), LORA), warm
+    )
     assert result.status == "pass" and "the engine followed" in result.summary, result
 
 

@@ -59,6 +59,7 @@ def _serve(address, *modules):
 
 def _take_the_place_of(client):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
     message, (*standard, channel), _, _ = socket.recv_fds(client, 1 << 20, 4)
     request = json.loads(message)
     threading.Thread(target=lambda: (client.recv(1), os._exit(1)), daemon=True).start()  # it ends with the client

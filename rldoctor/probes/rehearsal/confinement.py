@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import re
+import signal
 import struct
 import sys
 from typing import Any
+
+from rldoctor.probes import supervisor
 
 from . import events
 from .frames import is_users
@@ -46,6 +50,26 @@ def confine(scratch: str) -> None:
             events.stop("the program runs another, which this kernel cannot keep from writing (it has no Landlock)")
 
     sys.addaudithook(audit)
+    _remove_shared_memory_at_exit()
+
+
+def _remove_shared_memory_at_exit() -> None:
+    """Our children are killed, and so leave their semaphores behind."""
+    older, unlink = set(supervisor.shared_files()), os.unlink
+
+    def remove() -> None:
+        ours = supervisor.mapped_by(os.getpid()) - older
+        for inode, path in supervisor.shared_files().items():
+            if inode in ours:
+                with contextlib.suppress(OSError):
+                    unlink(path)
+
+    def terminate(*_: object) -> None:
+        remove()
+        os._exit(1)
+
+    events.before_exit.append(remove)
+    signal.signal(signal.SIGTERM, terminate)
 
 
 def _user_starts_it() -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import socket
+import threading
 from types import SimpleNamespace
 from typing import Any
 
 from . import events
-from .frames import caller, is_users
+from .frames import caller, is_users, users_calling_line
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
 
@@ -84,7 +85,8 @@ def _tell_user(answer: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _stay_on_cpu(torch: Any, count: int) -> None:
     """The program may set CUDA_VISIBLE_DEVICES anew, and must still find no GPU."""
-    silence(torch.cuda, "is_available", result=False)
+    # A program that can do without a GPU is told that there is none, and one that insists is humoured.
+    wrap(torch.cuda, "is_available")(lambda original: users_calling_line().startswith(("assert", "if not")))
     silence(torch.cuda, *_DO_NOTHING)
     silence(torch.cuda, *_COUNT_NOTHING, result=0)
     wrap(torch.cuda, "device_count")(lambda original: count if is_users(caller()) else 0)
@@ -111,3 +113,8 @@ def _stay_on_cpu(torch: Any, count: int) -> None:
             return original(*args, **kwargs or {})
 
     OnCpu().__enter__()
+
+    @wrap(threading.Thread, "_bootstrap_inner")
+    def in_thread(original: Any, thread: Any) -> None:
+        with OnCpu():
+            original(thread)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from rldoctor.probes import channel
@@ -12,6 +12,7 @@ from .frames import place_of
 
 # Those begun so far, in order.
 stages: list[str] = []
+before_exit: list[Callable[[], None]] = []
 
 
 def stage(name: str, cause: str | None = None) -> None:
@@ -56,5 +57,7 @@ def stop(why: str) -> NoReturn:
 def end(how: str, **fields: Any) -> NoReturn:
     """Exit at once, so that no `finally` or exit handler of the job saves or uploads anything."""
     channel.emit("ended", how=how, **fields)
+    for tidy in before_exit:
+        tidy()
     channel.emit("done")
     os._exit(0)

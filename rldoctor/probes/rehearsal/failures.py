@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import linecache
 import os
 import re
@@ -24,6 +25,7 @@ _NEEDS_SERVICE = (
     r"^\w*(?:Connect|Timeout|gaierror|URLError|HTTPError|HTTPStatus|RateLimit|OfflineMode|Docker|LocalEntry)\w*:"
     r"|connection (?:refused|reset|error)|couldn't (?:connect|reach)|could not connect|timed out|unreachable"
 )
+_NEEDS_PRECISION = r"^RuntimeError: .*(?:\bB?Float16|\bHalf\b)|^NotImplementedError: .*(?:'CPU'|'Half'|'BFloat16')"
 _NO_STAND_IN_CAUSES = (NameError, SyntaxError)
 _HUB_REFUSALS = r"^(?:Repository|Dataset|Revision)NotFoundError|^GatedRepoError"
 _NOT_CACHED = r"^LocalEntryNotFoundError|OfflineModeIsEnabled"
@@ -41,6 +43,8 @@ _excuses = [
     _Excuse(_NEEDS_GPU, "it needs a GPU"),
     _Excuse(rf"{_NEEDS_GPU}|world_size|num_processes|deepspeed|fsdp|\.module\b", "it needs its GPUs or ranks", True),
     _Excuse("AcceleratorState has already been initialized|Invalid rank|^DistBackendError", "it needs its ranks"),
+    _Excuse(_NEEDS_PRECISION, "it needs the GPU's number formats"),
+    _Excuse(r"dtype|bf16|fp16|quantiz|[48]bit|device_map|hidden_size", "it needs the true model", True),
     _Excuse(_NEEDS_SERVICE, "it needs a service that does not answer here"),
     _Excuse(r"^\w*Authentication\w*:|api[_ -]?key|^KeyError: '(?-i:\w*(?:KEY|TOKEN|SECRET))", "it needs a secret"),
     _Excuse(r"^KeyError: '(?-i:SLURM|PBS|LSB|OMPI|PMI|TORCHELASTIC|SM)_", "it needs a variable from the scheduler"),
@@ -83,7 +87,8 @@ def fail(error: BaseException, *, at: Any = None, cause: str | None = None, duri
     not know, and `during` is a sentence on what was being tried.
     """
     frames = _frames(error)
-    callers = list(traceback.walk_stack(sys._getframe()))
+    stack = traceback.walk_stack(sys._getframe())
+    callers = itertools.takewhile(lambda frame: not frame[0].f_code.co_filename.endswith("/probes/rehearse.py"), stack)
     places = [_place(*frame) for frame in (*reversed(frames), *callers) if is_users(frame[0].f_code.co_filename)]
     if why := excused(error):
         events.end("stopped", why=why, error=summary(error), places=places[:1], traceback=_trace(error, ours=True))
@@ -99,6 +104,7 @@ def fail(error: BaseException, *, at: Any = None, cause: str | None = None, duri
         places=places,
         raised_in=os.path.abspath(frames[-1][0].f_code.co_filename) if frames else "",
         missing=getattr(error, "filename", None) if isinstance(error, FileNotFoundError) else None,
+        is_stumble=_is_stumble(frames),
         cause=cause,
         during=during,
     )
@@ -144,7 +150,17 @@ def _frames(error: BaseException) -> list[tuple[FrameType, int]]:
 
 def _passes_on(frame: FrameType, line: int) -> bool:
     file = frame.f_code.co_filename
-    return is_ours(file) and ("__tracebackhide__" in frame.f_locals or "original(" in linecache.getline(file, line))
+    if not is_ours(file):
+        return False
+    return "__tracebackhide__" in frame.f_locals or bool(re.search(r"\boriginal[(,]", linecache.getline(file, line)))
+
+
+def _is_stumble(frames: list[tuple[FrameType, int]]) -> bool:
+    """Whether a library met the error by itself: not in a check of its own, and with none of the user's code inside."""
+    if not frames or any(is_users(frame.f_code.co_filename) for frame, _ in frames):
+        return False
+    frame, line = frames[-1]
+    return not linecache.getline(frame.f_code.co_filename, line).strip().startswith(("raise ", "assert "))
 
 
 def _guard(error: BaseException, frames: list[tuple[FrameType, int]]) -> str:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import linecache
 import os
 import sys
+from types import FrameType
 from typing import Any
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -24,10 +26,21 @@ def is_users(file: str) -> bool:
 
 def caller() -> str:
     """The file of the nearest frame that is not the rehearsal's."""
+    return _calling_frame().f_code.co_filename
+
+
+def users_calling_line() -> str:
+    """Empty where the caller is a library."""
+    frame = _calling_frame()
+    file = frame.f_code.co_filename
+    return linecache.getline(file, frame.f_lineno).strip() if is_users(file) else ""
+
+
+def _calling_frame() -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back and is_ours(frame.f_code.co_filename):
         frame = frame.f_back
-    return frame.f_code.co_filename
+    return frame
 
 
 def place_of(function: Any) -> dict[str, Any] | None:

@@ -58,6 +58,10 @@ def install(on_gpu: bool) -> None:
         return
     # oneDNN packs linear weights, and empties the parameters that an update loads into.
     when_imported("vllm._custom_ops", lambda module: setattr(module, "_supports_onednn", False))
+    # It looks at a model's class in a child, to keep CUDA out of this process, at the price of a second import.
+    when_imported(
+        "vllm.model_executor.models.registry", lambda module: setattr(module, "_run_in_subprocess", lambda look: look())
+    )
     when_imported("vllm.distributed.weight_transfer.base", _do_without_streams)
     when_imported(
         "vllm.distributed.weight_transfer.packed_tensor",

@@ -12,6 +12,7 @@ _INNER_WIDTHS = {
     **dict.fromkeys(("n_inner", "d_ff", "hidden_dim", "encoder_ffn_dim", "decoder_ffn_dim"), 256),
     **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), 16),
     **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 1),
+    "hidden_size_per_layer_input": 4,
 }
 _EXPERT_COUNTS = ("num_local_experts", "num_experts")
 # These equal the language model's width, wherever they stand.
@@ -41,7 +42,7 @@ def shrunken(config: Any) -> Any:
 def _narrow(text: Any) -> None:
     heads = getattr(text, "num_attention_heads", None) or 1
     head_size = text.hidden_size // heads
-    stated = getattr(text, "head_dim", None)
+    stated = _setting(text, "head_dim")
     kept = max(1, _WIDTH // (stated or head_size))
     text.hidden_size = _WIDTH if stated and stated != head_size else kept * head_size
     _cap(text, {"num_attention_heads": kept, "num_key_value_heads": kept, **_INNER_WIDTHS})
@@ -49,8 +50,13 @@ def _narrow(text: Any) -> None:
         _cap(text, {"intermediate_size": 32})
 
 
+def _setting(config: Any, name: str) -> Any:
+    """Not by attribute, which may be derived, or refused because it differs between layers."""
+    return vars(config).get(config.attribute_map.get(name, name))
+
+
 def _cap(config: Any, limits: dict[str, int]) -> None:
     for name, most in limits.items():
-        value = getattr(config, name, None)
+        value = _setting(config, name)
         if isinstance(value, int) and value > most:
             setattr(config, name, most)

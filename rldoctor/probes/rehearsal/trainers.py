@@ -156,6 +156,7 @@ def _few_batches(original: Any, trainer: Any, dataset: Any = None, **named: Any)
 
 
 def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
     from transformers import TrainerCallback
 
     _require_checkpoint(trainer, resume_from_checkpoint)
@@ -167,7 +168,7 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
             nonlocal is_over
             is_over = script.is_last_step()
             control.should_training_stop, control.should_save = is_over, False
-            control.should_log = True
+            control.should_log = args.logging_strategy != "no"
             control.should_evaluate = is_over and getattr(args, "eval_strategy", "no") != "no"
             if control.should_evaluate:
                 events.stage("evaluation")
@@ -197,7 +198,7 @@ def _require_checkpoint(trainer: Any, checkpoint: Any) -> None:
     folder = trainer.args.output_dir
     if checkpoint is True and not (os.path.isdir(folder) and get_last_checkpoint(folder)):
         raise ValueError(f"No valid checkpoint found in output directory ({folder})")
-    if checkpoint and checkpoint is not True and not os.path.isdir(checkpoint):
+    if checkpoint and isinstance(checkpoint, (str, os.PathLike)) and not os.path.isdir(checkpoint):
         raise ValueError(f"Can't find a valid checkpoint at {checkpoint}")
     if checkpoint:
         events.stand_in("a fresh start for the checkpoint")

@@ -56,6 +56,8 @@ class Prompts:
         tokenizer = getattr(self._trainer.processing_class, "tokenizer", self._trainer.processing_class)
         if None in (getattr(tokenizer, "pad_token", ""), getattr(tokenizer, "eos_token", "")):
             return "tokenizer-setup"
+        if hasattr(tokenizer, "__len__") and len(tokenizer) > self._trainer.model.config.get_text_config().vocab_size:
+            return "tokenizer-setup"
         return "dataset-format" if self._error else None
 
     def raise_what_a_row_would(self) -> None:

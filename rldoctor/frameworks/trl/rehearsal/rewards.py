@@ -66,7 +66,8 @@ class Rewards:
         rows = [{name: values[index] for name, values in columns.items()} for index in range(count)]
         yield functools.partial(self._score, reward, call), [rehearsal.ground_truth(row) for row in rows]
         for start in range(0, len(self._rows), self._groups_at_once):
-            rows = [row for row in self._rows[start : start + self._groups_at_once] for _ in range(self._group)]
+            chosen = (self._rows[(start + group) % len(self._rows)] for group in range(self._groups_at_once))
+            rows = [row for row in chosen for _ in range(self._group)]
             theirs = {name: [row.get(name) for row in rows] for name in columns if name in rows[0]}
             others = {name: [values[0]] * len(rows) for name, values in columns.items()}
             arguments = {**call, **others, **theirs, "prompts": [row["prompt"] for row in rows]}

@@ -1,8 +1,9 @@
-"""One step of a TRL trainer on one group of completions, and what is judged before and after it."""
+"""One step of a TRL trainer on a few completions, and what is judged before and after it."""
 
 from __future__ import annotations
 
 import math
+from collections import deque
 from typing import Any
 
 from rldoctor.probes import rehearsal
@@ -11,6 +12,8 @@ from rldoctor.probes.rehearsal import engines, following, models, trainers
 from . import engine
 from .prompts import Prompts
 from .rewards import Rewards
+
+_MOST_COMPLETIONS = 8
 
 
 class OneStep(trainers.Script):
@@ -27,12 +30,16 @@ class OneStep(trainers.Script):
         self._count_rows()
         self._prompts.judge_lengths()
         self.suspicion = self._prompts.suspicion()
-        own_batch = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
-        self._rewards.listen(groups_at_once=2 if own_batch >= 2 * self._group else 1)
+        groups = self._groups_in_step()
+        batch = groups * self._group
+        self._rewards.listen(groups)
         models.prompt_listeners.append(self._prompts.show_first)
-        args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, self._group
+        args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, batch
         trainer.accelerator.gradient_accumulation_steps = 1
-        trainers.set_batch_sizes(trainer, self._group, getattr(trainer, "num_generations_eval", None) or self._group)
+        # The columns of its table of completions must stay of one length, and later ones get that of the new batch.
+        logs = getattr(trainer, "_logs", {})
+        logs.update({name: deque(maxlen=batch) for name, column in logs.items() if isinstance(column, deque)})
+        trainers.set_batch_sizes(trainer, batch, getattr(trainer, "num_generations_eval", None) or self._group)
         if self._following:
             engines.sample_listeners.append(self._following.observe)
             args.max_steps = 2 * following.LATE_STEP
@@ -53,6 +60,13 @@ class OneStep(trainers.Script):
         lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
         sync = f", and {self._following.proven}" if self._following and self._following.proven else ""
         rehearsal.finish(f"a step of {type(self.trainer).__name__} ran{lora}{sync}")
+
+    def _groups_in_step(self) -> int:
+        """Those of one rank, so that the rewards get as many completions as they will, if they are few."""
+        args, dataset = self.trainer.args, self.trainer.train_dataset
+        own = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
+        groups = min(own, _MOST_COMPLETIONS) // self._group
+        return int(max(1, min(groups, len(dataset)) if hasattr(dataset, "__len__") else groups))
 
     def _count_rows(self) -> None:
         dataset, args = self.trainer.train_dataset, self.trainer.args
