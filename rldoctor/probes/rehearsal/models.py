@@ -120,6 +120,10 @@ def _save(cls: Any, config: Any, args: tuple[Any, ...], folder: str) -> str:
         torch.manual_seed(0)
         model = cls(copy.deepcopy(config), *args).float()
     if model.can_generate():
+        if model.main_input_name == "input_ids" and not config.is_encoder_decoder:
+            # A config that was shrunk amiss must break here, and not later in the job's own code.
+            with torch.no_grad():
+                model(input_ids=torch.ones(1, 2, dtype=torch.long))
         model.generation_config = type(model.generation_config)()  # one that a config implies may be refused
     model.save_pretrained(folder)
     return folder

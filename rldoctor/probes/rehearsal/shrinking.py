@@ -17,7 +17,6 @@ _INNER_WIDTHS = {
 _EXPERT_COUNTS = ("num_local_experts", "num_experts")
 # These equal the language model's width, wherever they stand.
 _SAME_WIDTH = ("out_hidden_size", "word_embed_proj_dim", "pooler_hidden_size", "projection_dim", "embedding_size")
-_TOWER_DEPTH = 2
 
 
 def shrunken(config: Any) -> Any:
@@ -33,7 +32,7 @@ def shrunken(config: Any) -> Any:
                 if vars(part).get(name) == width:
                     setattr(part, name, text.hidden_size)
         for tower in towers:
-            _cap(tower, dict.fromkeys(("depth", "num_hidden_layers"), _TOWER_DEPTH))
+            _narrow_tower(tower)
     for part in (config, text):
         vars(part).pop("quantization_config", None)
     return config
@@ -48,6 +47,16 @@ def _narrow(text: Any) -> None:
     _cap(text, {"num_attention_heads": kept, "num_key_value_heads": kept, **_INNER_WIDTHS})
     if any((getattr(text, name, 0) or 0) > 8 for name in _EXPERT_COUNTS):
         _cap(text, {"intermediate_size": 32})
+
+
+def _narrow_tower(tower: Any) -> None:
+    """To one layer with one head."""
+    own_width = "embed_dim" if hasattr(tower, "embed_dim") else "hidden_size"
+    heads = getattr(tower, "num_heads", None) or getattr(tower, "num_attention_heads", None)
+    width = getattr(tower, own_width, None)
+    if isinstance(heads, int) and isinstance(width, int):
+        _cap(tower, {own_width: width // heads, "num_heads": 1, "num_attention_heads": 1, "num_key_value_heads": 1})
+    _cap(tower, {"depth": 1, "num_hidden_layers": 1, **_INNER_WIDTHS})
 
 
 def _setting(config: Any, name: str) -> Any:

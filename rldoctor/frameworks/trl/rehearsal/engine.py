@@ -24,11 +24,13 @@ def adapt_trainer(trainer_class: Any, plan: rehearsal.Plan) -> None:
         rehearsal.stage("trainer")
         args = next((one for one in (*given, *named.values()) if hasattr(one, "output_dir")), None)
         if args is not None:
-            _adapt_settings(args, named.get("model", given[0] if given else None), plan)
+            datasets = (one for one in (*given, *named.values()) if hasattr(one, "column_names"))
+            has_images = any({"image", "images"} & set(one.column_names or ()) for one in datasets)
+            _adapt_settings(args, named.get("model", given[0] if given else None), has_images, plan)
         original(trainer, *given, **named)
 
 
-def _adapt_settings(args: Any, model: Any, plan: rehearsal.Plan) -> None:
+def _adapt_settings(args: Any, model: Any, has_images: bool, plan: rehearsal.Plan) -> None:
     for name in ("log_completions_hub_repo", "use_transformers_paged", "use_transformers_continuous_batching"):
         if getattr(args, name, None):
             setattr(args, name, None)
@@ -36,12 +38,13 @@ def _adapt_settings(args: Any, model: Any, plan: rehearsal.Plan) -> None:
     if not (getattr(args, "use_vllm", False) and engines.is_installed()):
         return
     settings.update(vars(args), model=model if isinstance(model, str) else getattr(model, "name_or_path", ""))
-    if engines.can_start(plan):
+    if not has_images and engines.can_start(plan):
         vars(args).update(_SAMPLING, top_k=type(args).top_k)
         return
     args.use_vllm, args.generation_kwargs = False, None
     if plan.engine:
-        rehearsal.left_out("vLLM and the weight sync, since they need a free GPU")
+        why = "they are not rehearsed with images" if has_images else "they need a free GPU"
+        rehearsal.left_out(f"vLLM and the weight sync, since {why}")
     for in_code in (False, True):
         rehearsal.excuse(r"vllm|\bllm\b|_last_loaded_step", "it uses vLLM by itself", in_code=in_code)
 

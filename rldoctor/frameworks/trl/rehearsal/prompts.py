@@ -24,7 +24,8 @@ class Prompts:
     def __init__(self, trainer: Any, engine_settings: Mapping[str, Any]) -> None:
         self._trainer, self._engine = trainer, engine_settings
         self.rows = _sample(trainer.train_dataset) if self._reads_rows_as_trl_does() else []
-        if self.rows and {"image", "images"} & set(self.rows[0]):
+        self.has_images = bool(self.rows and {"image", "images"} & set(self.rows[0]))
+        if self.has_images:
             self.rows = []  # the trainer first puts the images into the prompts
         self._error: Exception | None = None
         self._is_shown = False

@@ -65,7 +65,7 @@ class OneStep(trainers.Script):
         """Those of one rank, so that the rewards get as many completions as they will, if they are few."""
         args, dataset = self.trainer.args, self.trainer.train_dataset
         own = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
-        groups = min(own, _MOST_COMPLETIONS) // self._group
+        groups = 1 if self._prompts.has_images else min(own, _MOST_COMPLETIONS) // self._group
         return int(max(1, min(groups, len(dataset)) if hasattr(dataset, "__len__") else groups))
 
     def _count_rows(self) -> None:
