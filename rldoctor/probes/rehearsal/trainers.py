@@ -15,7 +15,7 @@ from .plan import Plan
 _ON_ONE_CPU = {
     **dict.fromkeys(("bf16", "fp16", "bf16_full_eval", "fp16_full_eval", "torch_compile", "use_liger_kernel"), False),
     **dict.fromkeys(("use_liger_loss", "push_to_hub", "dataloader_pin_memory", "activation_offloading"), False),
-    **dict.fromkeys(("tf32", "deepspeed", "ddp_backend", "parallelism_config", "fsdp_config"), None),
+    **dict.fromkeys(("tf32", "deepspeed", "ddp_backend", "parallelism_config"), None),
     **dict.fromkeys(("torch_compile_mode", "torch_compile_backend"), None),
 }
 _GPU_OPTIMIZERS = ("bit", "paged", "apex", "fused", "bnb")
