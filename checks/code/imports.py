@@ -1,7 +1,6 @@
 """Syntax errors, and imports that will surely run and find nothing."""
 
 import difflib
-import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -89,26 +88,31 @@ def _not_installed(reading: Reading, absent: Sequence[Import]) -> Iterator[Findi
     names = [one.module.partition(".")[0] for one in absent]
     message = f"The job imports {listing(names)}, which {python.executable} does not have."
     evidence = [one.place.evidence(f"it imports {one.module}") for one in absent[:6]]
-    beside = [
-        os.path.dirname(one.place.file)
-        for one, name in zip(absent, names, strict=True)
-        if has_submodule(os.path.dirname(one.place.file), name)
-    ]
-    above = [reading.trace.cwd for name in names if reading.trace.cwd and has_submodule(reading.trace.cwd, name)]
-    if folder := next(iter(beside + above), None):
-        fix = "Put the folder that holds it on Python's path:" + to_paste(
-            f"export PYTHONPATH={shlex.quote(folder)}:$PYTHONPATH"
+    folders = {name: _own_folder(reading, name, one) for name, one in zip(names, absent, strict=True)}
+    fixes = []
+    if own := ":".join(dict.fromkeys(filter(None, folders.values()))):
+        fixes.append(
+            "Put the project's own modules on Python's path:"
+            + to_paste(f"export PYTHONPATH={shlex.quote(own)}:$PYTHONPATH")
         )
-    else:
-        packages = [_DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in names]
-        fix = "Check the name, and install it:" + to_paste(
-            shlex.join([python.executable, "-m", "pip", "install", *packages])
-        )
+    if packages := [_DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in names if not folders[name]]:
+        install = shlex.join([python.executable, "-m", "pip", "install", *packages])
+        fixes.append("Check the names, and install what is missing:" + to_paste(install))
     files = reading.process.files
     doubt = _other_python(reading) or "an earlier step may fetch or write it" * (
         files.anywhere or files.ran_own_program
     )
-    yield reading.fault("package-mismatch", message, evidence, fix, doubt)
+    yield reading.fault("package-mismatch", message, evidence, "\n".join(fixes), doubt)
+
+
+def _own_folder(reading: Reading, name: str, wanted: Import) -> str | None:
+    """The folder of the project that has a module of this name, though Python does not look there."""
+    cwd = Path(reading.process.cwd or "/")
+    above = [folder for folder in Path(wanted.place.file).parents if folder.is_relative_to(cwd)]
+    holds = (
+        one for one in (*above, cwd, cwd / "src") if (one / f"{name}.py").is_file() or any(one.glob(f"{name}/*.py"))
+    )
+    return next(map(str, holds), None)
 
 
 def _own_module_lacks(reading: Reading, lack: Lack) -> Finding:

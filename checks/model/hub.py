@@ -21,13 +21,13 @@ def not_on_disk(context: Context, reading: Reading, name: Value[str]) -> Outcome
     if copy.refusal == "GatedRepoError":
         message = f"{model} is gated, and the job's token, if it has one, gives no access."
         fix = f"Accept its terms at https://huggingface.co/{model}, then log in:" + to_paste("hf auth login")
-    elif copy.refusal == "RepositoryNotFoundError" or copy.status == 404:
+    elif copy.status in (401, 403, 404):
         message = f"The hub has no model {model} with a config.json, or none that the job's token may see."
         fix = f"Correct {name.origin.setting}. For a private model, log in:" + to_paste("hf auth login")
     else:
         message = f"{model} is not cached, and could not be fetched from here. The job will try the same."
         fix = "Fetch it where the hub can be reached, into the job's cache:" + to_paste(f"hf download {model}")
-        return Outcome(f"the hub gave no answer for {model}", [reading.risk(CAUSE, message, evidence, fix)])
+        return Outcome(f"{model} could not be fetched", [reading.risk(CAUSE, message, evidence, fix)])
     return Outcome(f"the hub refuses {model}", [reading.fault(CAUSE, message, evidence, fix, _doubt(reading, model))])
 
 

@@ -30,7 +30,8 @@ def judge_tokenizer(context: Context, reading: Reading) -> Outcome:
     folder = tokenizer_folder(context, reading)
     if tokenizer is None or folder is None:
         return Outcome(
-            "its tokenizer was not judged: " + ("it is not here" if tokenizer else "which one is used is not known")
+            "its tokenizer was not judged: "
+            + ("it is not here" if tokenizer else "the job does not show which it loads")
         )
     judge = _Judge(context, reading, tokenizer, folder)
     if not any(any(folder.glob(name)) for name in (*VOCABULARIES, *_OTHER_VOCABULARIES)):
@@ -107,8 +108,6 @@ class _Judge:
         evidence += [row.evidence(f"{name} is a list of messages")] if row else []
         message = f"The tokenizer of {self._name} has no chat template, and the job needs one to render its prompts."
         fix = "Use the model's instruction-tuned variant, or put a chat_template.jinja into its folder."
-        if tokenizer.template_setting:
-            fix += "\nOr give a template here:" + to_paste(tokenizer.template_setting)
         yield self._fault(message, evidence, fix, sample.doubt if sample and not prompts.needs_template else "")
 
     def loading(self) -> Iterator[Finding]:

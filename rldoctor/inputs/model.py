@@ -109,8 +109,6 @@ class Tokenizer:
     own_template: bool = False
     own_tokens: bool = False
     template_options: Mapping[str, Any] = field(default_factory=dict)
-    # A setting to paste that gives it a template.
-    template_setting: str = ""
     doubt: str = ""
 
 

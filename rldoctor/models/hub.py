@@ -32,7 +32,7 @@ class Fetched:
     folder: Path | None = None
     complete: bool = False
     problem: str = ""
-    # The class of the client's error and the hub's HTTP status, where it refused config.json.
+    # The class of the client's error and the hub's HTTP status, where it did not get config.json.
     refusal: str = ""
     status: int | None = None
 

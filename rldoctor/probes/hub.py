@@ -10,7 +10,7 @@ from . import channel
 
 
 def main(arguments: dict[str, Any]) -> None:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     def download(name: str) -> str:
         return str(hf_hub_download(arguments["model"], name, cache_dir=arguments["cache"]))
@@ -23,6 +23,8 @@ def main(arguments: dict[str, Any]) -> None:
                 raise
 
     try:
+        # One plain request first: a download would retry for half a minute on a node that has no way out.
+        get_hf_file_metadata(hf_hub_url(arguments["model"], "config.json"), timeout=10)
         config = download("config.json")
     except Exception as error:
         channel.emit("refused", kind=type(error).__name__, status=_status(error), message=str(error)[:2000])

@@ -195,6 +195,13 @@ def test_the_hub_is_asked_with_the_jobs_own_settings(real, hub):
     assert not list(Path().glob(".cache/huggingface/hub/models*"))
 
 
+def test_a_hub_that_cannot_be_reached_only_warns(real, hub):
+    hub.shutdown()
+    hub.server_close()
+    endpoint = f"http://127.0.0.1:{hub.server_port}"
+    assert real.check("model", "--model org/open", level=Level.FULL, HF_ENDPOINT=endpoint).said == "model-access?"
+
+
 def test_the_other_checks_get_the_shape_of_a_model_on_the_hub(real, hub):
     real.command = "vllm serve org/open --tensor-parallel-size 4"
     more = {"level": Level.FULL, "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}"}

@@ -139,7 +139,6 @@ class _Reader:
             name,
             own_template=self._is_set(template) or "chat_template" in given or "" in given,
             template_options=given,
-            template_setting=f"{template}=\"'$(cat template.jinja)'\"" if settings.has(template) else "",
             doubt=self._doubt,
         )
 
