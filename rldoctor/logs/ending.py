@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from ..causes import Role
 from .events import Event, Excuse, Force, Grade
 from .explanation import Ending
+from .lines import Writer
 from .logfile import LogFile
 from .milestones import Kind
+from .unresolved import is_last
 
 # A launcher may report the ranks that Ctrl-C stopped a few lines before it reports the Ctrl-C.
 _REPORTED_WITHIN = 40
@@ -25,7 +27,10 @@ def find_ending(files: Sequence[LogFile], events: Sequence[Event]) -> tuple[Endi
             event.excuse = Excuse.STOPPING  # a launcher stops the rest of a failed job with the same signal
         else:
             return Ending.KILLED if event.role is Role.KILL else Ending.CRASHED, event
-    return Ending.FINISHED if any(map(_has_finished, files)) else Ending.UNKNOWN, None
+    last = {_last_word(file) for file in files}
+    if Kind.ABORT in last and any(not event.excuse and event.force is Force.ERROR for event in events):
+        return Ending.CRASHED, None
+    return Ending.FINISHED if last & {Kind.FINISH, Kind.EXIT} else Ending.UNKNOWN, None
 
 
 def _interrupt(deaths: list[Event]) -> Event | None:
@@ -49,6 +54,16 @@ def _is_set_off_by(interrupt: Event, event: Event) -> bool:
     return distance < 0 or (is_vague and event.role is Role.REPORT and distance < _REPORTED_WITHIN)
 
 
-def _has_finished(file: LogFile) -> bool:
-    last = file.reached(Kind.FINISH, Kind.EXIT, Kind.LAUNCH)[-1:]
-    return bool(last) and last[0].kind is not Kind.LAUNCH
+def _last_word(file: LogFile) -> Kind | None:
+    said = file.reached(Kind.LAUNCH, Kind.ABORT, Kind.FINISH, Kind.EXIT)
+    return said[-1].kind if said else None
+
+
+def settled(ending: Ending, root: Event | None) -> Ending:
+    """Return the ending as the root cause shows it: a program whose last words are its own error has crashed."""
+    if root and ending is Ending.CRASHED and root.role is Role.KILL:
+        return Ending.KILLED
+    has_failed = root and root.is_own_error and root.force is Force.ERROR and root.line.writer is not Writer.WORKER
+    is_running = root and any(each.line.index >= root.line.index for each in root.file.reached(Kind.STEP))
+    is_open = ending in (Ending.UNKNOWN, Ending.FINISHED)
+    return Ending.CRASHED if root and is_open and has_failed and not is_running and is_last(root) else ending

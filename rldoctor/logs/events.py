@@ -8,7 +8,7 @@ from functools import partial
 from itertools import takewhile
 
 from ..causes import Code, Role, Strength
-from .lines import Line
+from .lines import Line, Writer
 from .logfile import LogFile
 from .origins import is_users_fault, raised_in
 from .signatures import Match, Signatures, best_match
@@ -93,6 +93,11 @@ class Event:
         return self.grade < Grade.SYMPTOM and self.role in (Role.ORIGIN, Role.MISSING) and not self.is_wait
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it is a traceback as Python prints one, and not a worker's or a logger's."""
+        return self.traceback is not None and self.line.writer is not Writer.WORKER and not self.first_line.level
+
+    @property
     def raised(self) -> Raised | None:
         return self.traceback.raised_at(self.line) if self.traceback else None
 
@@ -107,8 +112,9 @@ class Event:
 
 
 _INTERRUPT = re.compile(r"KeyboardInterrupt(?::|$)|\^C")
+_RAISES = re.compile(r"raise (?!KeyboardInterrupt)|assert ")
 _CRASH = re.compile(
-    r"what\(\): |Fatal Python error|.{0,200}(?:\(core dumped\)|Check failed: |panicked at|: command not found)"
+    r"what\(\): |Fatal Python error|.{0,200}(?:\(core dumped\)|Check failed: |panicked at|line \d+: \S+: command not found)"
     r"|[\w./-]+\.py: error: |(?:FATAL|Fatal error)\b"
 )
 # An abort is how native code gives up after some other error.
@@ -189,7 +195,8 @@ def _faint_event(file: LogFile, traceback: Traceback) -> Event | None:
     """Make an event of a traceback that says little, or whose exception is cut off by the end of the log."""
     if traceback.chain:
         return Event(file, traceback.chain[0].lines[0], Grade.FAINT, traceback=traceback)
-    was_raising = any("Traceback" in line.message or line.message.startswith("raise ") for line in traceback.lines)
+    # Without its exception it may be only Ctrl-C, unless the code shows otherwise.
+    was_raising = any(_RAISES.match(line.message) for line in traceback.lines[-3:])
     is_cut_off = was_raising and traceback.lines[-1].excerpt == file.lines[-1].excerpt
     return Event(file, traceback.lines[-1], Grade.FAINT, traceback=traceback) if is_cut_off else None
 

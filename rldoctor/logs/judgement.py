@@ -6,7 +6,7 @@ from dataclasses import replace
 from .attempts import mark_earlier_attempts
 from .bystanders import mark_bystanders
 from .diagnosis import Diagnostician
-from .ending import find_ending
+from .ending import find_ending, settled
 from .events import find_events
 from .explanation import Explanation
 from .facts import Facts
@@ -28,7 +28,8 @@ def judge(files: Sequence[LogFile], signatures: Signatures, cause_folders: Seque
     events = in_order(event for own in events_of.values() for event in own)
     mark_bystanders(files, events)
     ending, death = find_ending(files, events)
-    verdict = find_root(events, death)
+    verdict = find_root(events, ending, death)
+    ending = settled(ending, verdict.root if verdict else None)
 
     facts = Facts([line for file in files for line in file.lines])
     explanation = Diagnostician(files, signatures.catalogue, facts).explain(events, verdict, ending, death)

@@ -18,7 +18,7 @@ _COMMON: dict[str, tuple[str, ...]] = {
 _UNSPECIFIC = (Measure.STEP, Measure.REWARD, Measure.CLIPPED, Measure.CRITIC_LOSS)
 _VALUE = re.compile(rb"""['"]?: ?['"]?(?:np\.\w+\(|tensor\()?(-?\d+\.?\d*(?:[eE][-+]?\d+)?|nan|NaN|None|null)""")
 _BOUNDARIES = (b"'", b'"', b" ", b"'train/", b'"train/', b" train/")
-_BAR = re.compile(rb"\| *(\d+)/\d+ \[")
+_BAR = re.compile(rb"\| *(\d{1,12})/\d+ \[")
 _ONE_FIELD = re.compile(rb' +"[^"]+": \S+\s*$')
 _TEACHER = re.compile(rb"distill|teacher|opd/")
 _LONGEST_RECORD = 32 << 10
@@ -35,6 +35,8 @@ class Row:
     names: dict[Measure, str]
     line: int
     step: int | None
+    # Where the progress bar stood just before it.
+    bar: int | None
     # The policy learns from a teacher too, so rewards may rightly be flat.
     is_distilling: bool
 
@@ -90,10 +92,9 @@ def read_row(record: bytes, line: int, before: bytes) -> Row | None:
     if all(measure in _UNSPECIFIC for measure in values):
         return None
     step = values.pop(Measure.STEP, math.nan)
-    if not math.isfinite(step):
-        counts = _BAR.findall(before + record[: record.find(b"{")])
-        step = float(counts[-1]) if counts else math.nan
-    return Row(values, names, line, int(step) if math.isfinite(step) else None, bool(_TEACHER.search(record)))
+    counts = _BAR.findall(before + record[: record.find(b"{")])
+    bar = int(counts[-1]) if counts else None
+    return Row(values, names, line, int(step) if math.isfinite(step) else None, bar, bool(_TEACHER.search(record)))
 
 
 def _value_of(name: bytes, record: bytes) -> float | None:

@@ -171,7 +171,11 @@ def _what_is_missing(empty: list[Row]) -> tuple[str, Measure, str]:
 
 
 def _step(rows: Sequence[Row], index: int) -> str:
-    return f"logged step {index + 1}" if rows[index].step is None else f"step {rows[index].step}"
+    row = rows[index]
+    # Buffered metrics reach the log in bursts, long after the bar has moved on.
+    is_in_step = row.bar is not None and sum(other.bar == row.bar for other in rows) == 1 and rows[-1].bar is not None
+    step = row.bar if row.step is None and is_in_step else row.step
+    return f"logged step {index + 1}" if step is None else f"step {step}"
 
 
 def _sparkline(rows: Sequence[Row], measure: Measure) -> str:

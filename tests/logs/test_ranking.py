@@ -9,6 +9,7 @@ from tests.logs.samples import (
     DISK_FULL,
     GPU_OOM,
     KERNEL_KILL,
+    LAUNCH,
     NOVEL,
     PEER_CLOSED,
     STORE_TIMEOUT,
@@ -162,13 +163,13 @@ def test_no_match_is_unknown_with_the_first_real_error():
     ],
 )
 def test_failures_without_a_familiar_exception_are_unknown_too(ending):
-    root = root_of(steps(), ending)
+    root = root_of(LAUNCH, ending)
     assert root.cause == "unknown"
     assert "the widget is stuck" in root.evidence[0].text
 
 
-def test_a_traceback_that_is_cut_off_is_still_a_failure():
-    assert cause_of(steps(), traceback("")) == "unknown"
+def test_a_traceback_that_is_cut_off_is_a_failure_only_if_it_was_raising():
+    assert cause_of(steps(), traceback("")) is None
     assert cause_of('  File "/env/a.py", line 5, in load\n    raise ValueError(f"no {thing}")\n') == "unknown"
 
 
