@@ -13,7 +13,10 @@ from .tables import groups_of
 from .templates import names_in
 
 # The values that every template can use, where the log shows them.
-_ALWAYS_KNOWN = frozenset({"process", "host", "phase", "location", "listed_gb", "unlisted_gb", "largest_user"})
+_ALWAYS_KNOWN = frozenset(
+    {"process", "host", "phase", "location", "raising_package", "calling_package"}
+    | {"listed_gb", "unlisted_gb", "largest_user"}
+)
 
 
 def read_cause(table: Table, known: Mapping[str, Cause], *, verify: bool = True, framework: str = "") -> Cause:

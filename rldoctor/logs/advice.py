@@ -10,12 +10,17 @@ from ..core.text import one_line
 from .events import USER_CODE, Event
 from .facts import Facts
 from .memory_users import memory_users
-from .origins import users_frame
+from .origins import packages_of, users_frame
 from .signatures import captures
 from .tailoring import is_set_to, tailor
 from .whereabouts import Place
 
 _LONGEST_VALUE = 240
+_REMEDY = re.compile(
+    r"[.,:;!] ((?:[Pp]lease|Try|Consider|Make sure|You (?:can|need to|must|should)|Did you mean|To [\w -]{3,40},? (?:you|set|use))"
+    r"\b.{8,}?(?:[.?](?= [A-Z])|$))"
+)
+_NO_REMEDY = re.compile(r"(?i)report|an issue|debugging|the logs?\b|documentation|traceback")
 _LAST_RESORT = "Start from the error in the evidence."
 
 
@@ -39,11 +44,16 @@ def situation_of(event: Event, place: Place, facts: Facts) -> Situation:
         return captures(found) if found else None
 
     values = {"process": place.process, "host": place.host, "phase": place.phase, "location": location_of(event)}
+    values |= dict(zip(("raising_package", "calling_package"), packages_of(event.raised), strict=False))
     variant = event.match.rule.variant if event.match else None
     if event.match and variant:
         for pattern in variant.details:
             values |= search(pattern) or {}
-        values |= memory_users(event) | event.match.values
+        # A detail may give in full what the line itself gives in part, as a key's whole path.
+        own = {
+            name: text for name, text in event.match.values.items() if not str(values.get(name)).endswith(f".{text}")
+        }
+        values |= memory_users(event) | own
     shown = {name: one_line(str(value), _LONGEST_VALUE) for name, value in values.items() if value}
     return Situation(facts, variant.name if variant else "", place.phase, shown, search)
 
@@ -75,6 +85,13 @@ def _error_in_full(event: Event) -> str:
     code = [each for each in traceback.lines if each.index < line.index and each.message.strip("^~ ")][-1:]
     is_source = bool(code) and code[0] in traceback.code and not code[0].message.startswith(("File ", "│", "╰"))
     return f"{line.message}, at: {code[0].message}" if is_source else line.message
+
+
+def own_remedy(event: Event) -> str:
+    """Return the advice that an error gives in its own words, as a line for the fix; empty if it gives none."""
+    lines = event.raised.lines if event.raised else [event.line]
+    found = _REMEDY.search(" ".join(line.message[:2000] for line in lines[:4]))
+    return f"The error itself says: {one_line(found[1])}" if found and not _NO_REMEDY.search(found[1]) else ""
 
 
 def fix_for(cause: Cause, situation: Situation) -> str:

@@ -1,10 +1,12 @@
 """Set aside what belongs to earlier attempts: runs that were appended to one file, and torchrun's restarts."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
 from ..causes import Role
 from .events import Event, Excuse, Force, Grade
+from .force import ended_hydra
 from .lines import Writer
 from .logfile import LogFile
 from .milestones import PROGRESS, Kind
@@ -36,7 +38,9 @@ def _last_start(file: LogFile, events: list[Event]) -> int:
         and event.grade <= Grade.SYMPTOM
         and not (event.role is Role.MISSING and event.line.index > first_step)
     ]
-    return max(_start_by_banner(file, ends, failures), _start_by_steps(file, ends, failures))
+    return max(
+        _start_by_banner(file, ends, failures), _start_by_steps(file, ends, failures), _start_by_deaths(file, failures)
+    )
 
 
 def _ended_the_program(event: Event) -> bool:
@@ -71,6 +75,27 @@ def _start_by_steps(file: LogFile, ends: list[int], failures: list[Event]) -> in
         if len(later) >= SUSTAINED_STEPS or (len(later) == 2 and later[-1].line.index < last_own_error):
             return later[0].line.index
     return -1
+
+
+def _start_by_deaths(file: LogFile, failures: list[Event]) -> int:
+    """Find where the same program was run again, with no banner, to die of something else."""
+    aborts = [each.line.index for each in file.reached(Kind.ABORT)]
+    deaths = sorted(filter(_ended_the_program, failures), key=lambda event: event.line.index)
+    start = -1
+    for first, second in itertools.pairwise(event for event in deaths if event.role is not Role.REPORT):
+        between = [index for index in aborts if first.line.index < index < second.line.index]
+        if (
+            (between or ended_hydra(second))
+            and _program(first) == _program(second)
+            and first.line.message != second.line.message
+        ):
+            start = max([first.last_line.index, *between]) + 1
+    return start
+
+
+def _program(event: Event) -> str:
+    frames = event.traceback.frames if event.traceback else []
+    return next((frame.file.rpartition("/")[2] for frame in frames if "runpy" not in frame.file), "")
 
 
 def _in_earlier_folders(files: Sequence[LogFile]) -> set[LogFile]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..causes import Catalogue, Role
 from ..core.text import count, listing, one_line, safe
-from .advice import fix_for, location_of, message_for, situation_of
+from .advice import fix_for, location_of, message_for, own_remedy, situation_of
 from .collectives import compare_ranks
 from .events import UNKNOWN, Event, Excuse, Force, Grade
 from .explanation import Confidence, Diagnosis, Ending, Explanation, Moment
@@ -136,12 +136,15 @@ class Diagnostician:
         situation = situation_of(event, place, self._facts)
         matches = [match for each in events[:200] for match in (each.match, *each.related) if match]
         location = location_of(event)
+        fix = fix_for(cause, situation)
+        # A fix with something to paste is more exact than the error's own advice.
+        remedy = own_remedy(event) if "\n  " not in fix or event.grade >= Grade.GENERIC else ""
         return Diagnosis(
             cause=cause.id,
             confidence=_confidence(event),
             message=safe(message_for(event, cause, situation)),
             evidence=evidence_of(events),
-            fix=safe(fix_for(cause, situation)),
+            fix=safe(f"{fix}\n{remedy}".strip("\n")),
             title=cause.title,
             variant=situation.variant or None,
             process=place.process and one_line(place.process),

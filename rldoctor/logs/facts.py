@@ -48,6 +48,7 @@ _OVERRIDE = re.compile(r"""(?:^|[\s'"\[])\+*((?:\w+\.)+\w+)=([^\s'",]+)""")
 _FLAG = re.compile(r"(?:^|\s)--([a-z][\w.-]+)(?:[= ](?!-)(\S+))?")
 _ARGUMENT = re.compile(r"(?:^|, |\()(\w+)='?([^\s',()]+)")
 _FIELD = re.compile(r"""['"](\w+)['"]: (?:(\{)|['"]?([^\s'",{}]*))""")
+_IMPORT_WARNING = re.compile(r"\S+\.py:\d+: \w*Warning")
 _LONGEST_FIELD_LINE = 300
 
 
@@ -57,7 +58,9 @@ class Facts:
 
     @cached_property
     def _text(self) -> str:
-        return "\n".join(line.text[:20_000] for line in self._lines)
+        """The logs, less what names a package that did not run: warnings at its import, an environment's name."""
+        text = "\n".join(line.text[:20_000] for line in self._lines if not _IMPORT_WARNING.match(line.message))
+        return re.sub(r"/envs/[^/\s]+/", "/", text)
 
     @cached_property
     def frameworks(self) -> tuple[str, ...]:

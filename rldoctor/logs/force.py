@@ -61,18 +61,31 @@ def _force_of_traceback(event: Event, traceback: Traceback) -> Force:
     is_quiet = first.level in ("W", *_QUIET_LEVELS) and event.line.level == first.level and not is_relayed
     if is_quiet or (not traceback.frames and _is_warning(event)):
         return Force.WARNING
-    if traceback.reached_the_top:
+    if traceback.reached_the_top or ended_hydra(event):
         return Force.FATAL
-    before = _said_by(first.process, event.file.lines[max(first.index - 3, 0) : first.index])[-1:]
-    if any(line.message.startswith("Error executing job with overrides") for line in before):
-        return Force.FATAL  # Hydra leaves out the outer frames
+    before = _said_before(event)
     last = event.last_line
     after = _said_by(last.process, event.file.lines[last.index + 1 : last.index + 4])[:1]
+    # "Exception ignored in" speaks of the traceback under it.
+    after = [line for line in after if not line.message.startswith("Exception ignored")]
     remarks = [line for line in (*before, first, *after) if line not in event.file.matches and line is not last]
     if any(map(_opens_a_warning, before)) or any(map(says_it_carries_on, remarks)):
         return Force.WARNING
     is_marked_uncaught = first.writer is Writer.RANK and first.rank is not None and (is_relayed or not first.level)
     return Force.FATAL if is_marked_uncaught else Force.ERROR
+
+
+def ended_hydra(event: Event) -> bool:
+    """Whether it is the exception that ended a Hydra program, whose outer frames Hydra leaves out."""
+    last = event.last_line
+    after = _said_by(last.process, event.file.lines[last.index + 1 : last.index + 4])
+    has_heading = any(line.message.startswith("Error executing job with overrides") for line in _said_before(event))
+    return has_heading or any("HYDRA_FULL_ERROR=1 for" in line.message for line in after)
+
+
+def _said_before(event: Event) -> list[Line]:
+    first = event.first_line
+    return _said_by(first.process, event.file.lines[max(first.index - 3, 0) : first.index])[-1:]
 
 
 def _said_by(process: str, lines: Sequence[Line]) -> list[Line]:

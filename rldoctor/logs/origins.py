@@ -12,6 +12,9 @@ _INSTALLED = r"-packages[/\\]|/lib/python|^<|\.p(?:yx|xi)$|/bin/[\w-]+$"
 _ELSEWHERE = r"transformers_modules/|unsloth_compiled_cache/|torchinductor_|/src/transformers/|/megatron/|/torch/"
 # An error below one of these is not the fault of the script that only set it going.
 _RUNNERS = ("transformers", "accelerate", "deepspeed", "megatron", "peft", "unsloth", "distributed")
+_PACKAGE = re.compile(r"-packages/(\w+)/")
+# These only carry calls between the packages that matter.
+_PLUMBING = ("ray", "torch", "hydra", "pydantic", "uvloop", "click")
 
 
 @functools.cache
@@ -42,3 +45,9 @@ def is_users_fault(raised: Raised) -> bool:
     runners = {*_RUNNERS, *(each.module for each in frameworks().values())}
     below = raised.frames[raised.frames.index(frame) + 1 :]
     return not any(runners.intersection(each.file.rpartition("-packages/")[2].split("/")) for each in below)
+
+
+def packages_of(raised: Raised | None) -> list[str]:
+    """Name the installed packages that an exception passed through, innermost first."""
+    found = (_PACKAGE.search(frame.file) for frame in reversed(raised.frames)) if raised else ()
+    return list(dict.fromkeys(package[1] for package in found if package and package[1] not in _PLUMBING))

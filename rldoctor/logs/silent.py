@@ -144,7 +144,11 @@ def _no_signal(rows: list[Row], is_over: bool) -> Trouble | None:
     is_sure = not start and all(
         row.values.get(Measure.GRAD_NORM) == 0 and (_is_flat(row) or lacks_rewards) for row in empty
     )
-    confidence = Confidence.HIGH if is_sure and (is_over or len(empty) >= _EMPTY_LATER) else Confidence.MEDIUM
+    confidence = (
+        Confidence.HIGH
+        if is_sure and len(empty) >= (_EMPTY_AT_THE_START if is_over else _EMPTY_LATER)
+        else Confidence.MEDIUM
+    )
     quoted = [empty[0], empty[-1]]
     return Trouble("no-learning-signal", variant, confidence, message, measure, quoted, _sparkline(rows, measure))
 

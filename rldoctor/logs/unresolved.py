@@ -1,0 +1,56 @@
+"""Choose what counts in logs that show no death: those of a job that hangs or still runs, and excerpts.
+
+A healthy job's log can be cut at any line, so an error counts only if it is known to be grave, or if it is the last
+thing that the program itself printed. A wait counts once it repeats.
+"""
+
+from .events import Event, Force, Grade
+from .force import is_side_work, says_it_carries_on
+from .lines import Writer
+from .milestones import Kind
+
+_LAST_LINES = 5
+_LONGEST_EXCERPT = 100
+
+
+def unresolved(live: list[Event]) -> list[Event]:
+    errors = [event for event in live if event.force is not Force.WARNING and _counts(event, live)]
+    return errors or [event for event in live if event.is_known and _ends_an_excerpt(event)]
+
+
+def _counts(event: Event, live: list[Event]) -> bool:
+    if _is_in_an_excerpt(event):
+        return bool(event.match or event.traceback) or is_last(event)
+    if event.match and event.is_wait:
+        repeats = sum(other.match is not None and other.match.rule is event.match.rule for other in live)
+        return repeats > 1 or (is_last(event) and not _is_in_training(event))
+    if is_side_work(event):
+        return False
+    if event.match and event.grade is not Grade.GENERIC:
+        return True
+    if event.traceback:
+        return event.is_plain and is_last(event)
+    is_routine = event.line.writer is Writer.WORKER or (event.grade is Grade.FAINT and _is_in_training(event))
+    return not is_routine and is_last(event)
+
+
+def _is_in_training(event: Event) -> bool:
+    return any(each.line.index < event.line.index for each in event.file.reached(Kind.LOOP, Kind.STEP))
+
+
+def _is_in_an_excerpt(event: Event) -> bool:
+    """Whether its file shows nothing of a job's start or course, so that someone chose these lines."""
+    file = event.file
+    return len(file.lines) < _LONGEST_EXCERPT and not file.reached(Kind.LAUNCH, Kind.IMPORT, Kind.LOOP, Kind.STEP)
+
+
+def _ends_an_excerpt(event: Event) -> bool:
+    return _is_in_an_excerpt(event) and not event.traceback and not says_it_carries_on(event.line) and is_last(event)
+
+
+def is_last(event: Event) -> bool:
+    """Whether little but the rest of its own message follows it."""
+    last = event.traceback.lines[-1] if event.traceback else event.line
+    after = event.file.lines[last.index + 1 : last.index + 4 * _LAST_LINES]
+    is_near_the_end = sum(bool(line.message) for line in after) < _LAST_LINES
+    return is_near_the_end and all(line.excerpt == last.excerpt and line.level != "INFO" for line in after)
