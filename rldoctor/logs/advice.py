@@ -17,7 +17,8 @@ from .whereabouts import Place
 
 _LONGEST_VALUE = 240
 _REMEDY = re.compile(
-    r"[.,:;!] ((?:[Pp]lease|Try|Consider|Make sure|You (?:can|need to|must|should)|Did you mean|To [\w -]{3,40},? (?:you|set|use))"
+    r"[.,:;!] ((?:[Pp]lease|Try|Consider|Make sure|You (?:can|need to|must|should)|Did you mean"
+    r"|To [\w -]{3,40},? (?:you|set|use))"
     r"\b.{8,}?(?:[.?](?= [A-Z])|$))"
 )
 _NO_REMEDY = re.compile(r"(?i)report|an issue|debugging|the logs?\b|documentation|traceback")

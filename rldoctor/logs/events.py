@@ -93,9 +93,13 @@ class Event:
         return self.grade < Grade.SYMPTOM and self.role in (Role.ORIGIN, Role.MISSING) and not self.is_wait
 
     @property
+    def has_frames(self) -> bool:
+        return bool(self.traceback and self.traceback.frames)
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is a traceback as Python prints one, and not a worker's or a logger's."""
-        return self.traceback is not None and self.line.writer is not Writer.WORKER and not self.first_line.level
+        return self.has_frames and self.line.writer is not Writer.WORKER and not self.first_line.level
 
     @property
     def raised(self) -> Raised | None:
@@ -114,7 +118,8 @@ class Event:
 _INTERRUPT = re.compile(r"KeyboardInterrupt(?::|$)|\^C")
 _RAISES = re.compile(r"raise (?!KeyboardInterrupt)|assert ")
 _CRASH = re.compile(
-    r"what\(\): |Fatal Python error|.{0,200}(?:\(core dumped\)|Check failed: |panicked at|line \d+: \S+: command not found)"
+    r"what\(\): |Fatal Python error|.{0,200}(?:\(core dumped\)|Check failed: |panicked at"
+    r"|line \d+: \S+: command not found)"
     r"|[\w./-]+\.py: error: |(?:FATAL|Fatal error)\b"
 )
 # An abort is how native code gives up after some other error.

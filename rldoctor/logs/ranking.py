@@ -1,8 +1,8 @@
 """Find the root cause: of the events that the job's ending can be traced to, the one that explains the rest.
 
 An uncaught exception or a kill speaks for itself, and gives way only to a known error before it. A death that says only
-that something else went wrong can be traced to any error. Among the suspects a cause beats its symptoms, a certain one beats a guess,
-and then the earliest wins.
+that something else went wrong can be traced to any error. Among the suspects a cause beats its symptoms, a certain
+one beats a guess, and then the earliest wins.
 """
 
 from collections.abc import Sequence

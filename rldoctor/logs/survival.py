@@ -73,7 +73,7 @@ class _Progress:
 
     def _any_progress_will_do(self, event: Event) -> bool:
         if event.force is Force.ERROR:
-            return event.is_wait or is_side_work(event) or not (event.traceback or event.is_known)
+            return event.is_wait or is_side_work(event) or not (event.has_frames or event.is_known)
         return event.force is Force.WARNING and event.grade is not Grade.CLUE
 
     def _steps_after(self, event: Event) -> int:

@@ -28,9 +28,9 @@ def _counts(event: Event, live: list[Event]) -> bool:
         return False
     if event.match and event.grade is not Grade.GENERIC:
         return True
-    if event.traceback:
+    if event.has_frames:
         return event.is_plain and is_last(event)
-    is_routine = event.line.writer is Writer.WORKER or (event.grade is Grade.FAINT and _is_in_training(event))
+    is_routine = event.line.writer is Writer.WORKER or (not event.match and _is_in_training(event))
     return not is_routine and is_last(event)
 
 

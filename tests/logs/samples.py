@@ -46,6 +46,10 @@ def steps(number=5, prefix="", start=1):
     return "".join(f"{prefix}{{'loss': 0.{step:04}, 'epoch': 0.1}}\n" for step in range(start, start + number))
 
 
+def bar(done):
+    return f" {done}%|#    | {done}/100 [01:00<09:00,  6.00s/it]\n"
+
+
 def prefixed(prefix, text):
     return "".join(f"{prefix}{line}\n" for line in text.splitlines())
 

@@ -14,6 +14,7 @@ from tests.logs.samples import (
     PEER_CLOSED,
     STORE_TIMEOUT,
     TIME_LIMIT,
+    bar,
     caught,
     cause_of,
     prefixed,
@@ -24,10 +25,6 @@ from tests.logs.samples import (
 
 WAIT = "INFO:trl.extras.vllm_client:Server is not up yet. Retrying in 2.0 seconds...\n"
 DRIVER, WORKER = "(TaskRunner pid=1) ", "(WorkerDict pid=2) "
-
-
-def bar(done):
-    return f" {done}%|#    | {done}/100 [01:00<09:00,  6.00s/it]\n"
 
 
 def test_a_healthy_log_shows_no_failure():

@@ -1,0 +1,79 @@
+"""A fix is made from the log's own facts."""
+
+import pytest
+
+from rldoctor.logs import explain_text
+from tests.logs.samples import GPU_OOM, root_of, traceback
+
+VERL = "/env/site-packages/verl/workers/fsdp_workers.py"
+CONFIG = """\
+(TaskRunner pid=1) {'actor_rollout_ref': {'actor': {'fsdp_config': {'optimizer_offload': False,
+(TaskRunner pid=1)                                                  'param_offload': True},
+(TaskRunner pid=1)                                  'megatron': {'param_offload': False}},
+(TaskRunner pid=1)                        'rollout': {'gpu_memory_utilization': 0.4,
+(TaskRunner pid=1)                                    'sglang': {}}}}
+"""
+
+
+def oom(function, file=VERL):
+    return traceback(GPU_OOM, functions=("<module>", function), file=file)
+
+
+def test_a_fix_starts_from_the_printed_config_and_leaves_out_what_is_on_already():
+    fix = root_of(CONFIG, oom("wake_up")).fix
+    assert "rollout.gpu_memory_utilization=0.3\n" in fix
+    assert "fsdp_config.optimizer_offload=True" in fix
+    assert "param_offload" not in fix
+
+
+def test_the_command_line_overrules_the_config_and_an_exhausted_fix_gives_way_to_the_next():
+    settings = (
+        "actor.ppo_micro_batch_size_per_gpu=1",
+        "model.enable_gradient_checkpointing=True",
+        "model.use_remove_padding=true",
+    )
+    overrides = f"Error executing job with overrides: {[f'actor_rollout_ref.{each}' for each in settings]}\n"
+    assert "ulysses_sequence_parallel_size=2" in root_of(overrides, oom("update_actor")).fix
+
+
+def test_a_megatron_job_gets_megatrons_keys():
+    fix = root_of(oom("init_model", VERL.replace("fsdp", "megatron"))).fix
+    assert "actor.megatron.param_offload" in fix
+    assert "fsdp_config" not in fix
+
+
+def test_weights_that_do_not_fit_need_no_smaller_batch():
+    assert "batch_size" not in root_of(oom("from_pretrained", "/env/site-packages/trl/trainer/utils.py")).fix
+
+
+@pytest.mark.parametrize(("held", "advice"), [(1.5, "other users of the node"), (200, "turn off CPU offload")])
+def test_rays_table_shows_whether_the_job_holds_the_memory(held, advice):
+    log = (
+        "Memory on the node (IP: 10.0.0.5) was 478.00GB / 503.00GB, which exceeds the memory usage threshold of 0.95.\n"
+    )
+    assert advice in root_of(log, f"PID\tMEM(GB)\tCOMMAND\n41\t{held:.2f}\tray::Worker\n").fix
+
+
+@pytest.mark.parametrize(
+    ("sign", "tool"),
+    [("", "nvidia-smi"), ("RCCL version 2.22\n", "amd-smi"), ("import vllm_ascend\n", "npu-smi"), ("libtpu\n", "")],
+)
+def test_only_the_jobs_own_hardware_is_named(sign, tool):
+    error = "ValueError: Free memory on device (9.5/79.2 GiB) on startup is less than desired GPU memory utilization (0.9, 71.3 GiB)."
+    fix = root_of(sign, traceback(error)).fix
+    assert [name for name in ("nvidia-smi", "amd-smi", "npu-smi") if name in fix] == ([tool] if tool else [])
+
+
+def test_the_errors_own_remedy_is_passed_on():
+    fix = root_of(traceback("OddError: the quux is stale. Please run quux-sync before training.")).fix
+    assert fix.endswith("The error itself says: Please run quux-sync before training.")
+
+
+def test_a_key_is_named_in_full():
+    error = "omegaconf.errors.ConfigAttributeError: Key 'enable' is not in struct\n    full_key: reward_model.enable"
+    assert "no key reward_model.enable" in root_of(traceback(error)).message
+
+
+def test_only_the_frameworks_that_ran_are_listed():
+    mentions = "/opt/envs/trl/lib/megatron/core/a.py:8: UserWarning: no Apex\nPython is /opt/envs/openrlhf/bin/python\n"
+    assert set(explain_text(CONFIG + mentions + "step:1 - critic/rewards/mean:0.2\n").frameworks) == {"verl"}
