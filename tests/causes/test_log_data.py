@@ -39,7 +39,8 @@ def test_broken_log_data_is_refused_by_its_field(tmp_path, old, new, complaint):
 @pytest.mark.slow
 def test_a_third_partys_framework_brings_its_own_log_data(tmp_path):
     files = {
-        "otter_doctor/__init__.py": "from rldoctor.plugin import Framework\nframework = Framework('otter', 'Otter', __name__)",
+        "otter_doctor/__init__.py": "from rldoctor.plugin import Framework\n"
+        "framework = Framework('otter', 'Otter', __name__)",
         "otter_doctor/reader.py": "raise SystemExit('explain imported a reader')",
         "otter_doctor/logs.toml": MANUALS_EXAMPLE,
         "otter_doctor-1.dist-info/METADATA": "Name: otter-doctor\nVersion: 1\n",

@@ -59,7 +59,8 @@ def test_rays_table_shows_whether_the_job_holds_the_memory(held, advice):
     [("", "nvidia-smi"), ("RCCL version 2.22\n", "amd-smi"), ("import vllm_ascend\n", "npu-smi"), ("libtpu\n", "")],
 )
 def test_only_the_jobs_own_hardware_is_named(sign, tool):
-    error = "ValueError: Free memory on device (9.5/79.2 GiB) on startup is less than desired GPU memory utilization (0.9, 71.3 GiB)."
+    error = "ValueError: Free memory on device (9.5/79.2 GiB) on startup is less than desired GPU "
+    error += "memory utilization (0.9, 71.3 GiB)."
     fix = root_of(sign, traceback(error)).fix
     assert [name for name in ("nvidia-smi", "amd-smi", "npu-smi") if name in fix] == ([tool] if tool else [])
 
