@@ -31,18 +31,18 @@ class Block:
     line_feeds: list[int]
 
 
-def scanned_blocks(chunks: Iterable[bytes], sieve: Sieve, thorough: int, kept_whole: int) -> Iterator[Block]:
-    """In order, whatever the number of cores. The scan is thorough for so many bytes, and a short log needs none."""
-    pieces = _whole_lines(chunks, thorough)
+def scanned_blocks(chunks: Iterable[bytes], sieve: Sieve, kept_whole: int) -> Iterator[Block]:
+    """Yield the blocks in order, whatever the number of cores. A log that is `kept_whole` needs no scan."""
+    pieces = _whole_lines(chunks)
     first = list(itertools.islice(pieces, 3))
     if len(first) == 3:
         yield from _scan_in_threads(itertools.chain(first, pieces), sieve)
     else:
-        is_short = sum(len(data) for data, _ in first) <= kept_whole
-        yield from (_scan(*piece, None if is_short else sieve) for piece in first)
+        is_short = sum(map(len, first)) <= kept_whole
+        yield from (_scan(piece, None if is_short else sieve) for piece in first)
 
 
-def _scan_in_threads(pieces: Iterator[tuple[bytes, bool]], sieve: Sieve) -> Iterator[Block]:
+def _scan_in_threads(pieces: Iterator[bytes], sieve: Sieve) -> Iterator[Block]:
     from concurrent.futures import ThreadPoolExecutor
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -50,32 +50,31 @@ def _scan_in_threads(pieces: Iterator[tuple[bytes, bool]], sieve: Sieve) -> Iter
     waiting: deque[Future[Block]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for piece in pieces:
-            waiting.append(pool.submit(_scan, *piece, sieve))
+            waiting.append(pool.submit(_scan, piece, sieve))
             if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
 
 
-def _scan(data: bytes, thorough: bool, sieve: Sieve | None) -> Block:
+def _scan(data: bytes, sieve: Sieve | None) -> Block:
     stretches = (data[start : start + STRETCH] for start in range(0, len(data), STRETCH))
     # `replace` finds line feeds with memchr, at twice the speed of `count`.
     counts = (len(stretch) - len(stretch.replace(b"\n", b"")) for stretch in stretches)
-    return Block(data, sieve.scan(data, thorough) if sieve else [], list(itertools.accumulate(counts, initial=0)))
+    return Block(data, sieve.scan(data) if sieve else [], list(itertools.accumulate(counts, initial=0)))
 
 
-def _whole_lines(chunks: Iterable[bytes], thorough: int) -> Iterator[tuple[bytes, bool]]:
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
         end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r") + 1
         if end == len(chunk) > 0 and not rest:
-            yield chunk, thorough > 0
+            yield chunk
         elif end:
-            yield b"".join((rest, memoryview(chunk)[:end])), thorough > 0
+            yield b"".join((rest, memoryview(chunk)[:end]))
             rest = chunk[end:]
         elif len(rest := rest + chunk) > _LONGEST_LINE:
-            yield rest, thorough > 0
+            yield rest
             rest = rest[-_OVERLAP:]
-        thorough -= len(chunk)
     if rest:
-        yield rest, True
+        yield rest

@@ -8,6 +8,7 @@ last line of each process that printed it.
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from .blocks import STRETCH, Block
@@ -84,22 +85,23 @@ class Condenser:
         self.line_feeds = 0
 
     def condense(self, blocks: Iterable[Block]) -> list[Excerpt]:
-        """In order, and with no overlaps."""
+        """Return the excerpts in order, with no overlaps."""
         waiting: deque[_Held] = deque()
         ends = []
         for block in blocks:
             waiting.append(_Held(self.size, self.line_feeds + 1, block))
             self._held.append(waiting[-1])
-            self._read_metrics(waiting[-1])
             self.size += len(block.data)
             self.line_feeds += block.line_feeds[-1]
             while waiting and waiting[0].end + self._tail <= self.size:
                 if waiting[0].offset == 0:
                     ends.append(self._cut(0, min(_HEAD, self._tail // 2)))
+                self._read_metrics(waiting[0], is_last=False)
                 self._read(waiting.popleft())
                 while self._held[0].end < waiting[0].offset - _BEFORE:
                     self._held.popleft()
         for held in waiting:
+            self._read_metrics(held, is_last=True)
             if held.offset == 0:
                 ends.append(self._cut(0, min(_HEAD, self._tail // 2)))
             if self.size > self._tail:
@@ -111,13 +113,13 @@ class Condenser:
         self._files_with.update({key for shapes in self._shapes_of.values() for key in shapes})
         return _merged([*ends, *self._kept()])
 
-    def _read_metrics(self, held: _Held) -> None:
-        marks = (
-            (end, self._sieve.literals[index]) for end, index in held.block.hits if index >= self._sieve.marks_from
-        )
-        found = [(end - len(text), text) for end, text in marks if text.decode() in anchors()]
+    def _read_metrics(self, held: _Held, is_last: bool) -> None:
+        data, hits = held.block.data, held.block.hits
+        marks = ((end, self._sieve.literals[index]) for end, index in hits if index >= self._sieve.marks_from)
+        firsts = [(end - len(text), text) for end, text in marks if text.decode() in anchors()]
+        # A short log was not scanned.
         self.metrics.read(
-            held.block.data, held.first_line, found if held.block.hits else first_anchors(held.block.data)
+            data, partial(_line_number, held), firsts if self.size > self._tail else first_anchors(data), is_last
         )
 
     def _kept(self) -> Iterator[Excerpt]:
@@ -195,7 +197,7 @@ class Condenser:
         return self._cut(position - _BEFORE // share, position + _AFTER // share)
 
     def _cut(self, start: int, stop: int) -> Excerpt:
-        """The text between these offsets, less the broken lines at its edges unless they are very long."""
+        """Take the text between these offsets, less the broken lines at its edges unless they are very long."""
         start, stop = max(start, 0), min(stop, self.size)
         parts = [held for held in self._held if held.offset < stop and held.end > start]
         data = b"".join(held.block.data[max(start - held.offset, 0) : stop - held.offset] for held in parts)
@@ -210,7 +212,7 @@ class Condenser:
 
 
 def _alarms(block: Block, marks_from: int) -> dict[_Literals, dict[bytes, _Sighting]]:
-    """The block's alarming lines, by the literals in them and then by shape."""
+    """Group the block's alarming lines, by the literals in them and then by shape."""
     lines: list[tuple[bytes, int, list[int]]] = []
     stop = -1
     for end, literal in block.hits:

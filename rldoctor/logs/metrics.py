@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..causes import Measure, load_log_data
@@ -22,8 +22,8 @@ _BAR = re.compile(rb"\| *(\d{1,12})/\d+ \[")
 _ONE_FIELD = re.compile(rb' +"[^"]+": \S+\s*$')
 _TEACHER = re.compile(rb"distill|teacher|opd/")
 _LONGEST_RECORD = 32 << 10
-# Beyond this many rows, a log's metrics are sampled.
-MOST_ROWS = 2000
+# After this many rows only the last few of each block are read, and then more of the log's last block.
+_MOST_ROWS, _SAMPLE, _LAST_SAMPLE = 2000, 2, 200
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,17 @@ def anchors() -> tuple[str, ...]:
     return tuple(name.decode() for name, measure in _names().items() if measure not in _UNSPECIFIC)
 
 
-def records_in(data: bytes, firsts: Iterable[tuple[int, bytes]], only_firsts: bool = False) -> list[tuple[int, int]]:
-    """Find the spans that hold a step's metrics, given where each anchor first stands."""
+def _records_in(data: bytes, firsts: Iterable[tuple[int, bytes]], most: int) -> list[tuple[int, int]]:
+    """Find the last spans that hold a step's metrics, given where each anchor first stands."""
     spans: dict[int, int] = {}
-    for position, name in firsts:
-        if _record_around(data, position)[0] in spans:
-            continue  # its lines are those of another anchor
-        while position >= 0:
+    # Anchors that first stand in one record stand together in the others too.
+    for name in {_record_around(data, position)[0]: name for position, name in firsts}.values():
+        start = len(data)
+        for _ in range(most):
+            if (position := data.rfind(name, 0, start)) < 0:
+                break
             start, stop = _record_around(data, position)
             spans[start] = stop
-            position = -1 if only_firsts else data.find(name, stop)
     return sorted(spans.items())
 
 
@@ -111,12 +112,16 @@ class MetricReader:
 
     def __init__(self) -> None:
         self.rows: list[Row] = []
+        self._count = 0
 
-    def read(self, data: bytes, first_line: int, firsts: Iterable[tuple[int, bytes]]) -> None:
-        line, counted = first_line, 0
-        for start, stop in records_in(data, firsts, only_firsts=len(self.rows) >= MOST_ROWS):
-            line, counted = line + data.count(b"\n", counted, start), start
-            if row := read_row(data[start:stop], line, data[max(start - 300, 0) : start]):
+    def read(
+        self, data: bytes, line_at: Callable[[int], int], firsts: Iterable[tuple[int, bytes]], is_last: bool
+    ) -> None:
+        """Read a block, given what numbers its lines and where each anchor first stands in it."""
+        most = len(data) if self._count < _MOST_ROWS else _LAST_SAMPLE if is_last else _SAMPLE
+        for start, stop in _records_in(data, firsts, most):
+            self._count += 1
+            if row := read_row(data[start:stop], line_at(start), data[max(start - 300, 0) : start]):
                 self._add(row)
 
     def _add(self, row: Row) -> None:

@@ -45,13 +45,10 @@ class Milestone:
     is_bar: bool = False
 
 
-# Each line that the patterns below are meant for has one of these in it. Most of a log's lines have one of the first.
-PROGRESS_LITERALS = (
+# Each line that the patterns below are meant for has one of these in it.
+_LITERALS = (
     *("loss", "step", "Step", "STEP", "iter", "Iter", "poch", "pisode", "it/s", "s/it", '" 200'),
     *("generation throughput", "gen throughput"),
-)
-_LITERALS = (
-    *PROGRESS_LITERALS,
     *("train_runtime", "raining complete", "raining finished", "raining done", "inished training", "Find logs at"),
     *("ucceeded", "uccessfully", "onnected to", "ecovered", "startup complete", "fired up and ready"),
     *("Setting OMP_NUM", "local Ray instance", "existing Ray cluster", "estart", "equeue", "ttempt ", "WORLD INFO"),

@@ -17,7 +17,7 @@ _LONGEST_LINE = 64 << 10
 # A job's start shows its frameworks and settings.
 _FIRST_LINES = 3000
 # Of a burst of output only the end is parsed, which is enough to see progress.
-_PARSED_BYTES = 64 << 10
+_PARSED_BYTES, _PARSED_AT_FIRST = 8 << 10, 128 << 10
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ class Monitor:
         data, self._rest = data[:end], data[end:][-_LONGEST_LINE:]
         if not data:
             return News()
-        lines = parse_lines([clean_rows(Excerpt(0, self._line, data[-_PARSED_BYTES:]))])
+        parsed = data[-_PARSED_BYTES if len(self._first_lines) == _FIRST_LINES else -_PARSED_AT_FIRST :]
+        lines = parse_lines([clean_rows(Excerpt(0, self._line, parsed))])
         self._first_lines += lines[: _FIRST_LINES - len(self._first_lines)]
         kinds = {milestone.kind for milestone in map(self._milestones.read, lines) if milestone}
         last_row = self._metrics.rows[-1:]
-        self._metrics.read(data, self._line, first_anchors(data))
+        self._metrics.read(data, lambda at: self._line + data.count(b"\n", 0, at), first_anchors(data), is_last=True)
         self._line += data.count(b"\n")
         has_new_row = self._metrics.rows[-1:] != last_row
         return News(has_new_row or bool(kinds.intersection(PROGRESS)), self._new_troubles() if has_new_row else ())

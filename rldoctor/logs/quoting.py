@@ -58,7 +58,7 @@ def quoted_lines(lines: Iterable[Line]) -> set[Line]:
 
 
 def _last_marker(line: Line) -> str | None:
-    """Tags, verl's labels and headings promise an end; after "Completion: text" may come the log again."""
+    """Say whether the line opens or closes a sample. Only tags, labels and headings promise an end."""
     *_, last = _MARKER.finditer(line.message, 0, 4000)
     return last.lastgroup if last[0][0] in "[<" or last[0] == line.message else None
 

@@ -1,22 +1,19 @@
 """From paths to an explanation: read, condense, parse, judge."""
 
-import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ..causes import Cause, load_catalogue
 from ..core.errors import InputError
 from ..core.text import count, listing, plain, size
 from .blocks import BLOCK_SIZE, scanned_blocks
 from .condense import MAX_TAIL, MIN_TAIL, Condenser
 from .explanation import Explanation
+from .index import load_signatures
 from .jobs import several_jobs
 from .judgement import judge
-from .known_bugs import bug_variants
 from .logfile import LogFile
-from .signatures import Signatures
 from .sources import UNREADABLE, Source, find_sources
 from .streams import Reader
 
@@ -24,8 +21,6 @@ from .streams import Reader
 Progress = Callable[[int, int], None]
 
 MAX_BYTES = 256 << 30
-# Up to here every line is searched for every signature; sieve.py says what happens after.
-THOROUGH_BYTES = 16 << 20
 # What the tails of all the files may come to, while each keeps at least its least.
 _ALL_TAILS = 8 * MAX_TAIL
 
@@ -84,7 +79,7 @@ class _TooLarge(InputError):
 class _Reading:
     def __init__(self, cause_folders: Sequence[str], files: int) -> None:
         self._cause_folders = tuple(cause_folders)
-        self._signatures = _signatures(tuple(load_catalogue(cause_folders).values()), self._cause_folders)
+        self._signatures = load_signatures(self._cause_folders)
         self._tail = max(MIN_TAIL, min(MAX_TAIL, _ALL_TAILS // max(files, 1)))
         self._files: list[LogFile] = []
         self._files_with: Counter[bytes] = Counter()
@@ -93,7 +88,7 @@ class _Reading:
     def add(self, name: str, chunks: Iterable[bytes]) -> None:
         sieve = self._signatures.sieve
         condenser = Condenser(sieve, self._tail, self._files_with)
-        blocks = scanned_blocks(self._within_limit(name, chunks), sieve, THOROUGH_BYTES - self._size, self._tail)
+        blocks = scanned_blocks(self._within_limit(name, chunks), sieve, self._tail)
         excerpts = condenser.condense(blocks)
         if any(excerpt.data.strip(b" \t\r\n\f\0") for excerpt in excerpts):
             self._files.append(LogFile(name, excerpts, condenser.metrics.rows, self._signatures))
@@ -110,15 +105,6 @@ class _Reading:
         explanation = judge(self._files, self._signatures, self._cause_folders)
         notes = list(filter(None, [several_jobs(self._files)]))
         return replace(explanation, notes=notes, files=len(self._files), lines=self._lines, size=self._size)
-
-
-@functools.lru_cache(maxsize=2)
-def _signatures(causes: tuple[Cause, ...], cause_folders: tuple[str, ...]) -> Signatures:
-    """Index the causes, with the log lines of the known bugs before each cause's own."""
-    catalogue = {cause.id: cause for cause in causes}
-    for cause_id, variant in bug_variants(cause_folders):
-        catalogue[cause_id] = replace(catalogue[cause_id], variants=(variant, *catalogue[cause_id].variants))
-    return Signatures(catalogue)
 
 
 def _counter(sources: Sequence[Source], progress: Progress | None) -> Callable[[int], None]:

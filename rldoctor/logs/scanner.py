@@ -12,8 +12,6 @@ Hit = tuple[int, int]
 # Below this, importing Hyperscan and compiling for it takes longer than searching without it.
 _WORTH_COMPILING = 48 << 10
 _DIGITS = b"0123456789"
-# Hyperscan takes its stride from the shortest literal. This one makes it 2, which is twice as fast here as 4.
-_SHORT_LITERAL = b"\xff\xfe\xfd"
 
 
 class Scanner:
@@ -28,15 +26,12 @@ class Scanner:
         self._tried = False
 
     def scan(self, data: bytes, most: int = sys.maxsize) -> list[Hit]:
-        """In order of position. It may give up once it has more than `most`. Safe to call from several threads."""
+        """Return the hits in order of position, or at least `most` of them. Safe to call from several threads."""
         with self._lock:
             self._scanned += len(data)
             if not self._tried and self._scanned > _WORTH_COMPILING:
                 self._tried = True
-                try:
-                    self._hyperscan = HyperscanSearch(self.literals, self.once_from)
-                except Exception:  # not installed, or built for another processor
-                    self._hyperscan = None
+                self._hyperscan = _compiled(self.literals, self.once_from)
         if self._hyperscan:
             return self._hyperscan.scan(data, most)
         return plain_scan(data, self.literals, self.once_from, most)
@@ -46,15 +41,14 @@ class HyperscanSearch:
     def __init__(self, literals: Sequence[bytes], once_from: int) -> None:
         import hyperscan
 
-        indexes = range(len(literals) + 1)
+        indexes = range(len(literals))
         self._database = hyperscan.Database()
         self._database.compile(
-            expressions=[*literals, _SHORT_LITERAL],
+            expressions=list(literals),
             ids=list(indexes),
             flags=[hyperscan.HS_FLAG_SINGLEMATCH if index >= once_from else 0 for index in indexes],
             literal=True,
         )
-        self._count = len(literals)
         self._new_scratch, self._stopped = hyperscan.Scratch, hyperscan.ScanTerminated
         self._per_thread = threading.local()
 
@@ -64,8 +58,7 @@ class HyperscanSearch:
         hits: list[Hit] = []
 
         def note(index: int, start: int, end: int, flags: int, context: Any) -> bool:
-            if index < self._count:
-                hits.append((end, index))
+            hits.append((end, index))
             return len(hits) > most
 
         with contextlib.suppress(self._stopped):
@@ -73,8 +66,21 @@ class HyperscanSearch:
         return sorted(hits)
 
 
+def _compiled(literals: Sequence[bytes], once_from: int) -> HyperscanSearch | None:
+    """Compile a search; None where Hyperscan has no wheel, or was built for another processor."""
+    try:
+        import hyperscan
+    except ImportError:
+        return None
+    try:
+        return HyperscanSearch(literals, once_from)
+    except hyperscan.error:
+        return None
+
+
 def plain_scan(data: bytes, literals: Sequence[bytes], once_from: int, most: int = sys.maxsize) -> list[Hit]:
-    """Without their digits a log's lines are few, so ruling literals out on those saves most of the searching."""
+    """Search without Hyperscan."""
+    # Without their digits a log's lines are few, so ruling literals out on those saves most of the searching.
     digest = b"\n".join(set(data.translate(None, _DIGITS).split(b"\n")))
     hits: list[Hit] = []
     for index, literal in enumerate(literals):

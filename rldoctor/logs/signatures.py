@@ -61,23 +61,32 @@ class Match:
     matched: str
 
 
+def rules_of(catalogue: Catalogue) -> list[Rule]:
+    return [
+        Rule(cause, variant, signature, required_literals(signature.pattern))
+        for cause in catalogue.values()
+        for variant in cause.variants
+        for signature in variant.signatures
+    ]
+
+
 class Signatures:
-    def __init__(self, catalogue: Catalogue) -> None:
+    """A catalogue's rules, indexed by their literals."""
+
+    def __init__(self, catalogue: Catalogue, rules: list[Rule]) -> None:
         self.catalogue = catalogue
-        rules = [
-            Rule(cause, variant, signature, required_literals(signature.pattern))
-            for cause in catalogue.values()
-            for variant in cause.variants
-            for signature in variant.signatures
-        ]
-        rules_of: dict[str, list[Rule]] = {literal: [] for literal in _ANY_TROUBLE}
+        self.rules = rules
+        by_literal: dict[str, list[Rule]] = {}
         for rule in rules:
             for literal in rule.literals:
-                rules_of.setdefault(literal, []).append(rule)
-        self._rules_of = list(rules_of.values())
-        self.words = frozenset(re.findall(r"[A-Za-z]{2,}", " ".join(rules_of)))
-        self._phrases = Scanner([literal.encode() for literal in rules_of], len(rules_of))
-        self.sieve = _sieve(rules, self._phrases)
+                by_literal.setdefault(literal, []).append(rule)
+        self._rules_of = list(by_literal.values())
+        self._phrases = Scanner([literal.encode() for literal in by_literal], len(by_literal))
+        self.words = frozenset(re.findall(r"[A-Za-z]{2,}", " ".join((*_ANY_TROUBLE, *by_literal))))
+
+    @cached_property
+    def sieve(self) -> Sieve:
+        return _sieve(self.rules)
 
     def candidates(self, texts: Sequence[str]) -> dict[int, list[Rule]]:
         """Return the rules to try on each text that holds one of their literals, by the text's index."""
@@ -88,10 +97,10 @@ class Signatures:
             index += data.count(b"\n", counted, end)
             counted = end
             found[index].update(dict.fromkeys(self._rules_of[literal]))
-        return {index: list(rules) for index, rules in found.items() if rules}
+        return {index: list(rules) for index, rules in found.items()}
 
 
-def _sieve(rules: list[Rule], phrases: Scanner) -> Sieve:
+def _sieve(rules: list[Rule]) -> Sieve:
     def literals(chosen: Iterable[Rule]) -> list[str]:
         return list(dict.fromkeys(literal for rule in chosen for literal in rule.literals))
 
@@ -100,9 +109,7 @@ def _sieve(rules: list[Rule], phrases: Scanner) -> Sieve:
     ]
     alarms = [*_ANY_TROUBLE, *literals(rule for rule in rules if rule.strength not in _QUIET)]
     quiet = literals(rule for rule in rules if rule.strength in _QUIET)
-    return Sieve(
-        phrases, alarms, alarms, marks=dict.fromkeys([*milestones.literals(), *metrics.anchors(), *endings, *quiet])
-    )
+    return Sieve(alarms, marks=[*milestones.literals(), *metrics.anchors(), *endings, *quiet])
 
 
 def best_match(rules: Iterable[Rule], line: Line, context: Callable[[], str], raised_in: Code) -> Match | None:

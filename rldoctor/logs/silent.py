@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,7 +56,7 @@ def _gap(measure: Measure, rows: list[Row]) -> Trouble | None:
     for start in range(len(gaps) - 1):
         run = gaps[start : start + _STEPS_OF_A_GAP]
         is_open = min(run) > (limit if len(run) == _STEPS_OF_A_GAP else 3 * gross)
-        if is_open and statistics.median(gaps[start:]) > limit:
+        if is_open and _median(gaps[start:]) > limit:
             break
     else:
         return None
@@ -174,6 +173,10 @@ def _what_is_missing(empty: list[Row]) -> tuple[str, Measure, str]:
     return "equal-rewards", next(iter(empty[0].values)), "all the completions of a prompt got the same reward"
 
 
+def _median(values: list[float]) -> float:
+    return sorted(values)[len(values) // 2]
+
+
 def _step(rows: Sequence[Row], index: int) -> str:
     row = rows[index]
     # Buffered metrics reach the log in bursts, long after the bar has moved on.
@@ -189,7 +192,7 @@ def _sparkline(rows: Sequence[Row], measure: Measure) -> str:
         return ""
     values = [row.values[measure] for row in shown]
     width = math.ceil(len(values) / _SPARKLINE_WIDTH)
-    points = [statistics.median_high(values[start : start + width]) for start in range(0, len(values), width)]
+    points = [_median(values[start : start + width]) for start in range(0, len(values), width)]
     low, span = min(points), max(points) - min(points) or 1
     drawn = "".join(_BLOCKS[round((point - low) / span * (len(_BLOCKS) - 1))] for point in points)
     return f"{shown[0].names[measure]} {drawn} {values[0]:.3g} to {values[-1]:.3g}"

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from ..causes import Catalogue, Measure, load_catalogue
+from ..causes import Measure, load_catalogue
 from ..core.findings import Evidence
 from ..core.text import plain, safe
 from .advice import Situation, fix_for
 from .explanation import Confidence, Diagnosis, Ending
 from .facts import Facts
-from .known_bugs import suspects
 from .logfile import LogFile
 from .metrics import Row
 from .milestones import Kind
@@ -26,10 +25,12 @@ def silent_failures(
         for trouble in find_troubles(fullest.metrics, is_over=ending is Ending.FINISHED):
             yield diagnose_trouble(trouble, fullest.name, facts, folders)
     if ending is Ending.FINISHED:
-        yield from _resumed_without_training(files, load_catalogue(folders), facts)
+        yield from _resumed_without_training(files, facts, folders)
 
 
 def diagnose_trouble(trouble: Trouble, file_name: str, facts: Facts, folders: Sequence[str]) -> Diagnosis:
+    from .known_bugs import suspects
+
     cause = load_catalogue(folders)[trouble.cause]
     fix = fix_for(cause, Situation(facts, trouble.variant))
     evidence = [Evidence(_in_words(row, trouble.measure), plain(file_name), row.line) for row in trouble.rows]
@@ -56,14 +57,14 @@ def _in_words(row: Row, first: Measure) -> str:
     return ", ".join([*([] if row.step is None else [f"step: {row.step}"]), *values])
 
 
-def _resumed_without_training(files: Sequence[LogFile], catalogue: Catalogue, facts: Facts) -> Iterator[Diagnosis]:
+def _resumed_without_training(files: Sequence[LogFile], facts: Facts, folders: Sequence[str]) -> Iterator[Diagnosis]:
     if any(file.metrics for file in files):
         return
     for file in files:
         resumes = file.reached(Kind.RESUME)
         loops = [each for each in file.reached(Kind.LOOP) if resumes and each.line.index > resumes[-1].line.index]
         if loops and not any(other.reached(Kind.STEP) for other in files):
-            cause = catalogue["checkpoint-resume"]
+            cause = load_catalogue(folders)["checkpoint-resume"]
             yield Diagnosis(
                 cause=cause.id,
                 confidence=Confidence.MEDIUM,

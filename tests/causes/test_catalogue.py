@@ -12,7 +12,7 @@ from rldoctor.causes.files import read_cause
 from rldoctor.causes.tables import read_table
 from rldoctor.core.sitefiles import toml_files
 from rldoctor.logs import explain_text
-from rldoctor.logs.signatures import Signatures
+from rldoctor.logs.index import load_signatures
 from tests.logs.samples import HEALTHY
 from tests.rigs.doctor import ROOT
 
@@ -69,7 +69,7 @@ def test_look_alikes_are_not_taken_for_the_variant(cause):
 
 
 def test_no_error_is_searched_for_by_text_that_healthy_logs_are_full_of():
-    assert [literal for literal in Signatures(CATALOGUE).sieve.alarms if literal in HEALTHY.encode()] == []
+    assert [literal for literal in load_signatures(()).sieve.alarms if literal in HEALTHY.encode()] == []
 
 
 def test_the_page_of_causes_is_current():

@@ -4,7 +4,7 @@ import pytest
 
 from rldoctor.causes import Strength, load_catalogue
 from rldoctor.logs import explain_paths, explain_text, reading
-from rldoctor.logs.signatures import Signatures
+from rldoctor.logs.index import load_signatures
 from tests.logs.samples import DISK_FULL, GPU_OOM, PEER_CLOSED, caught, cause_of, prefixed, steps, traceback
 
 QUIET = f"{'quiet ' * 50}\n" * 200
@@ -14,16 +14,29 @@ QUIET = f"{'quiet ' * 50}\n" * 200
 def _small_logs_are_read_as_large_ones(monkeypatch):
     monkeypatch.setattr(reading, "BLOCK_SIZE", 1 << 15)
     monkeypatch.setattr(reading, "MAX_TAIL", 0)
-    monkeypatch.setattr(reading, "THOROUGH_BYTES", 0)
 
 
-def test_the_sentinels_find_the_example_of_every_failure():
+def test_the_sieve_finds_the_example_of_every_failure():
     catalogue = load_catalogue()
-    sieve = Signatures(catalogue).sieve
+    sieve = load_signatures(()).sieve
     signatures = [each for cause in catalogue.values() for variant in cause.variants for each in variant.signatures]
     examples = [each.example for each in signatures if each.strength not in (Strength.CLUE, Strength.HARMLESS)]
-    hits = {text: sieve.scan(text.encode(), thorough=False) for text in examples}
+    hits = {text: sieve.scan(text.encode()) for text in examples}
     assert [text for text in examples if not any(index < sieve.marks_from for _, index in hits[text])] == []
+
+
+def test_a_signature_matches_whatever_its_example_and_the_logs_size(tmp_path):
+    variant = '[[variants]]\nname = "v"\nmessage = "M"\n[[variants.signatures]]\npattern = "vault is full"\n'
+    (tmp_path / "ours.toml").write_text(f'id = "disk-full"\n{variant}example = "WARNING: Error: vault is full"')
+    for padding in ("", QUIET * 3):
+        root = explain_text(padding + "vault is full\n" + padding, cause_folders=[str(tmp_path)]).root_cause
+        assert (root.variant, root.confidence) == ("v", "high")
+
+
+def test_one_huge_line_of_error_words_is_parsed_only_in_part():
+    line = "Error: Traceback Exception out of memory " * 20_000
+    explanation = explain_text(f"{line}\n{traceback(DISK_FULL)}")
+    assert explanation.root_cause.cause == "disk-full"
 
 
 def test_a_systems_error_is_found_without_an_exceptions_name():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rldoctor.causes import Strength, load_catalogue
 from rldoctor.core.errors import InputError
 from rldoctor.logs import explain_paths, explain_text, reading, scanner
+from rldoctor.logs.index import load_signatures
 from rldoctor.logs.signatures import Signatures
 from rldoctor.report import explanation_json, explanation_markdown, explanation_text
 from tests.logs.samples import (
@@ -76,8 +77,8 @@ def test_the_verdict_survives_colour_codes(example, codes):
 
 @pytest.mark.slow
 @settings(max_examples=25)
-@given(examples, st.integers(30, 3000), st.sampled_from([0, reading.THOROUGH_BYTES]))
-def test_the_verdict_survives_any_block_boundary(example, block_size, thorough_bytes):
+@given(examples, st.integers(30, 3000))
+def test_the_verdict_survives_any_block_boundary(example, block_size):
     """With a short tail, so that the error is found by scanning."""
     log = chatter(10_000) + prefixed("[rank1]: ", example[1]) + chatter(10_000)
     whole = explain_text(log).root_cause
@@ -85,7 +86,6 @@ def test_the_verdict_survives_any_block_boundary(example, block_size, thorough_b
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reading, "BLOCK_SIZE", block_size)
         patch.setattr(reading, "MAX_TAIL", 0)
-        patch.setattr(reading, "THOROUGH_BYTES", thorough_bytes)
         in_blocks = explain_text(log).root_cause
     assert (in_blocks.cause, in_blocks.evidence) == (example[0], whole.evidence)
 
@@ -93,7 +93,7 @@ def test_the_verdict_survives_any_block_boundary(example, block_size, thorough_b
 @pytest.fixture(scope="module")
 def both_scans():
     pytest.importorskip("hyperscan")
-    literals = list(dict.fromkeys(Signatures(load_catalogue()).sieve.literals))
+    literals = list(dict.fromkeys(load_signatures(()).sieve.literals))
     once_from = len(literals) // 2
     return literals, once_from, scanner.HyperscanSearch(literals, once_from)
 
@@ -111,11 +111,11 @@ def test_the_two_scanning_paths_agree(both_scans, data):
 
 @pytest.mark.slow
 def test_without_hyperscan_the_explanation_is_the_same(monkeypatch):
-    monkeypatch.setattr(reading, "THOROUGH_BYTES", 1_000_000)
     log = chatter(1_500_000) + traceback(GPU_OOM, "[rank1]: ") + chatter(1_000_000) + traceback(PEER_CLOSED) * 3000
     fast = explain_text(log)
     monkeypatch.setitem(sys.modules, "hyperscan", None)
-    monkeypatch.setattr(reading, "_signatures", reading._signatures.__wrapped__)
+    known = load_signatures(())
+    monkeypatch.setattr(reading, "load_signatures", lambda folders: Signatures(known.catalogue, known.rules))
     assert explain_text(log) == fast
     assert fast.root_cause.evidence[0].line == log.count("\n", 0, log.index(GPU_OOM)) + 1
 
