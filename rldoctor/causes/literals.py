@@ -24,7 +24,7 @@ _FLAGS = re.compile(r"\(\?[a-zA-Z]*[ix][a-zA-Z]*\)")
 
 
 def required_literals(pattern: str) -> tuple[str, ...]:
-    """Each match contains at least one of these. Empty if there is no such set."""
+    """Return texts of which each match contains at least one; none if there is no such set."""
     if _FLAGS.match(pattern):
         return ()
     return _alternatives(_TOKEN.finditer(pattern))

@@ -50,7 +50,7 @@ def _advice(fix: str) -> str:
 
 
 def _prose(text: str) -> str:
-    """Outside code spans, `<port>` would vanish as a tag and `__init__` turn bold."""
+    """Escape what is outside code spans, where `<port>` would vanish as a tag and `__init__` turn bold."""
     return re.sub(r"(`[^`]*`)|(<|\*|(?<![^\W_])_)", lambda found: found[1] or "\\" + found[2], text)
 
 

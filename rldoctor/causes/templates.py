@@ -37,13 +37,13 @@ def render(template: str, values: Mapping[str, str]) -> str | None:
 
 
 def outline(template: str) -> str:
-    """The template for a reader with no log: `<port>` where a value would stand."""
+    """Word the template for a reader with no log: `<port>` where a value would stand."""
     text = _OPTIONAL.sub(lambda part: part[1] if _FIELD.search(part[1]) else part[0], template)
     return _FIELD.sub(lambda field: f"<{field['expression']}>", text).strip("\n")
 
 
 def names_in(template: str) -> set[str]:
-    """The values that a template uses. Raises ValueError if it has a field that can't be computed."""
+    """Return the names of the values that a template uses. Raises ValueError if it has a field that can't be computed."""
     names: set[str] = set()
     for field in _FIELD.finditer(template):
         try:

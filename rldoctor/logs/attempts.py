@@ -81,14 +81,12 @@ def _start_by_deaths(file: LogFile, failures: list[Event]) -> int:
     """Find where the same program was run again, with no banner, to die of something else."""
     aborts = [each.line.index for each in file.reached(Kind.ABORT)]
     deaths = sorted(filter(_ended_the_program, failures), key=lambda event: event.line.index)
-    start = -1
+    start, programs = -1, set()
     for first, second in itertools.pairwise(event for event in deaths if event.role is not Role.REPORT):
+        programs.add(_program(first))
         between = [index for index in aborts if first.line.index < index < second.line.index]
-        if (
-            (between or ended_hydra(second))
-            and _program(first) == _program(second)
-            and first.line.message != second.line.message
-        ):
+        is_another = _program(second) in programs and first.line.message != second.line.message
+        if is_another and (between or ended_hydra(second)):
             start = max([first.last_line.index, *between]) + 1
     return start
 

@@ -52,7 +52,7 @@ def _without_markdown(text: str) -> str:
 
 
 def _from_containers(rows: Iterable[Row]) -> Iterator[Row]:
-    """Kubernetes keeps a line as records, all but the last marked P."""
+    """Join the records in which Kubernetes keeps a line; all but the last are marked P."""
     start = 0
     parts: list[str] = []
     for number, line in rows:
@@ -71,7 +71,7 @@ def _from_containers(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _from_json(line: str) -> list[str]:
-    """A JSON record as the lines that a plain logger would have written."""
+    """Turn a JSON record into the lines that a plain logger would have written."""
     start = _JSON_RECORD.match(line)
     try:
         record = json.loads(line[start.end() :]) if start else None

@@ -10,7 +10,7 @@ from ..core.text import listing
 from .events import Event
 from .lines import Line
 from .logfile import LogFile
-from .whereabouts import named_by_file
+from .whereabouts import rank_by_file
 
 _WORK = re.compile(r"WorkNCCL\(SeqNum=(?P<number>\d{1,12}), OpType=(?P<operation>\w+)(?:, NumelIn=(?P<size>\d+))?")
 _ENQUEUED = re.compile(r"[Ll]ast enqueued (?:NCCL )?work: (?P<number>-?\d{1,12})")
@@ -79,7 +79,7 @@ def compare_ranks(files: Sequence[LogFile], timeouts: Sequence[Event]) -> Compar
 
 
 def _rank(line: Line) -> int | None:
-    """The prefix has the global rank; the message has the rank within its group."""
+    """Return the global rank of the prefix, or else the rank within its group that the message gives."""
     if line.rank is not None:
         return line.rank
     found = _RANK.search(line.message, 0, 300)
@@ -89,8 +89,8 @@ def _rank(line: Line) -> int | None:
 def _world_size(files: Sequence[LogFile], present: set[int]) -> int:
     sizes = [max(present) + 1]
     for file in files:
-        if (name := named_by_file(file) or "").startswith("rank "):
-            sizes.append(int(name.split()[1]) + 1)
+        if rank := rank_by_file(file):
+            sizes.append(int(rank[:9]) + 1)
         for line in file.lines:
             if line.rank is not None and line.rank < 1 << 20:
                 sizes.append(line.rank + 1)
@@ -102,7 +102,7 @@ def _world_size(files: Sequence[LogFile], present: set[int]) -> int:
 
 
 def _ranks(ranks: Iterable[int]) -> str:
-    """`ranks 0-2 and 5`."""
+    """List ranks in runs, as in `ranks 0-2 and 5`."""
     ordered = sorted(ranks)
     groups = itertools.groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
     runs = [[rank for _, rank in group] for _, group in groups]

@@ -173,7 +173,7 @@ class Condenser:
             del self._shapes_of[literals]
 
     def _keep_marks(self, held: _Held, first: int, literal: int, thorough: bool) -> None:
-        """Marks can be most of a log's lines, so they are sampled, except after a new alarm and at the end."""
+        """Keep a mark's first line in the block; after a new alarm and at the end, its last lines too."""
         data, text = held.block.data, self._sieve.literals[literal]
         ends = defaultdict(list)
         limit = len(data)

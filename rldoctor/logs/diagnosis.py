@@ -244,7 +244,7 @@ def _processes(events: Iterable[Event]) -> dict[str, int]:
     """Return each process's name, and how many processes its lines stand for."""
     found: dict[str, int] = {}
     for event in events:
-        if name := event.line.label or identify(event)[0]:
+        if name := event.line.label or identify(event).name:
             found[name] = max(found.get(name, 1), 1 + event.line.repeats)
     return found
 

@@ -70,7 +70,7 @@ def is_talked_about(line: Line, matched: str) -> bool:
 
 
 def _unclosed(sample: list[Line]) -> Iterable[Line]:
-    """A sample with no end may have been cut off by the job's death, so only its prose is taken as quoted."""
+    """Yield the prose of a sample that has no end. The job's death may have cut it off."""
     for line in sample[:_LONGEST_UNCLOSED]:
         if line.message.startswith(("Traceback (", "*** ", "Fatal ", "terminate ", "ray.")) or not line.process:
             return

@@ -61,7 +61,7 @@ def _behind(death: Event | None, live: list[Event]) -> list[Event]:
     if not (death and death.role is Role.KILL and death.grade < Grade.SYMPTOM):
         death = next((each for each in errors if each.force is Force.FATAL and each.is_own_error), None)
     if death is None:
-        return errors
+        return [event for event in errors if event.match or not is_side_work(event)]
     position = errors.index(death)
     before = [event for event in errors[:position] if event.force is Force.FATAL or _can_lead_to(death, event)]
     return [*before, death, *(event for event in errors[position + 1 :] if _is_late_news(death, event))]

@@ -15,7 +15,9 @@ _LONGEST_EXCERPT = 100
 
 def unresolved(live: list[Event]) -> list[Event]:
     errors = [event for event in live if event.force is not Force.WARNING and _counts(event, live)]
-    return errors or [event for event in live if event.is_known and _ends_an_excerpt(event)]
+    return errors or [
+        event for event in live if event.match and event.grade <= Grade.SYMPTOM and _ends_an_excerpt(event)
+    ]
 
 
 def _counts(event: Event, live: list[Event]) -> bool:

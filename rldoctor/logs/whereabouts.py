@@ -1,16 +1,15 @@
 """Say which process an event befell, on which host, and in which phase."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..causes import Phase, Role, load_log_data
+from ..causes import Phase, Role
 from .events import Event, Grade
 from .lines import Line, Writer
 from .logfile import LogFile
-from .milestones import Kind
-from .tracebacks import Traceback
+from .phases import phase_of
 
 _REMOTE_CALL = re.compile(r"ray::(?P<name>\w+)[\w.]*\(\) \(pid=(?P<pid>\d+), ip=(?P<host>[\w.:]+)")
 # How launchers, Ray and the kernel name the process that died.
@@ -35,25 +34,6 @@ _FILE_NAMES = re.compile(
     r"attempt_\d+/(?P<rank>\d+)/[^/]+$|rank[_-]?(?P<rank_too>\d+)\D*$|worker-\w+-\w+-(?P<pid>\d+)\.(?:err|out)"
 )
 _HOST_OF_RANK = re.compile(r"comm \w+ rank (\d+) n[rR]anks")
-# The first that is among a traceback's functions decides, since a training step can hold the rollout and the sync.
-_PHASE_OF_CODE = {
-    Phase.CHECKPOINT: r"(?:save|load|from)_(?:\w+_)?(?:checkpoint|ckpt)|save_model|save_pretrained|^_?save$",
-    Phase.WAKE_UP: r"wake_up|resume_memory",
-    Phase.WEIGHT_SYNC: r"init_communicator|update_(?:weight|named_param|params)|to_vllm|sync_\w*weights"
-    r"|weight_transfer",
-    Phase.START_UP: r"init_(?:model|worker|device|process_group|distributed)|from_pretrained|load_model"
-    r"|engine_startup|rendezvous|^__post_init__$|parse_args|initialize_kv_cache|launch_server|_build_rollout",
-    Phase.ROLLOUT: r"generate|execute_model|rollout$|^_?sample$|compute_score|_rewards?$",
-    Phase.UPDATE: r"backward|compute_loss|training_step|optimizer_step|log_prob"
-    r"|train_batch|_inner_training_loop",
-}
-_PHASE_OF_WORDS = {
-    Phase.CHECKPOINT: r"(?i)saving (?:\w+ )?(?:checkpoint|model)|resuming from",
-    Phase.WAKE_UP: r"(?i)wak(?:e|ing)[ _-]?up",
-    Phase.WEIGHT_SYNC: r"(?i)(?:sync|broadcast|updat)\w* (?:\w+ )?weights\b|weight[ -](?:sync|update)",
-    Phase.START_UP: r"(?i)loading (?:\w+ )?(?:checkpoint shards|model|weights)|initializ|failed to start|not up yet",
-    Phase.ROLLOUT: r"Processed prompts|(?i:generating (?:rollouts|completions|sequences))",
-}
 
 
 @dataclass(frozen=True)
@@ -63,18 +43,25 @@ class Place:
     phase: Phase | None = None
 
 
+@dataclass(frozen=True)
+class Who:
+    """A process, as far as a line tells."""
+
+    # How a report names it; None if the line doesn't say.
+    name: str | None = None
+    host: str | None = None
+    # "rank 3", "task 3" or "pid 41": what other lines, which may give its host, call it.
+    key: str = ""
+
+
 class Whereabouts:
     def __init__(self, files: Sequence[LogFile]) -> None:
         self._files = files
 
     def place(self, event: Event) -> Place:
-        process, host = identify(event)
-        host = host or self._host_of(process)
-        return Place(process, None if host in ("0.0.0.0", "127.0.0.1") else host, _phase(event, process))
-
-    def _host_of(self, process: str | None) -> str | None:
-        key = re.search(r"(?:pid|rank|task) \d+", process or "")
-        return self._hosts.get(key[0]) if key else None
+        who = identify(event)
+        host = who.host or (self._hosts.get(who.key) if who.key else None)
+        return Place(who.name, None if host in ("0.0.0.0", "127.0.0.1") else host, phase_of(event, who.name))
 
     @cached_property
     def _hosts(self) -> dict[str, str]:
@@ -98,33 +85,48 @@ class Whereabouts:
         return hosts
 
 
-def identify(event: Event) -> tuple[str | None, str | None]:
-    """Name the process, and its host if the event's own lines give it."""
-    line, file = event.line, event.file
+def identify(event: Event) -> Who:
+    """Name the process that an event befell, which need not be the one that printed it."""
+    line = event.line
     own = [each.message[:4000] for each in (event.traceback.lines if event.traceback else [line])]
     calls = [call for text in own if "ray::" in text for call in _REMOTE_CALL.finditer(text)]
-    is_report = line.writer in (Writer.LAUNCHER, Writer.KERNEL, Writer.RAY) or event.role is Role.KILL
-    if is_report or (not line.label and event.grade is not Grade.SYMPTOM and not calls) or "died" in line.message:
-        # A launcher names the process after its traceback; a name before it is that of an earlier command's.
-        after = "\n".join(each.message[:4000] for each in file.lines[line.index : line.index + 13])
-        around = file.context(line) if is_report else after if event.traceback else ""
-        if victim := next(filter(None, map(_victim, (_table_entry(event), "\n".join(own), around))), None):
-            return victim[0], victim[1] or line.host or None
+    if victim := _reported_victim(event, own, is_remote=bool(calls)):
+        return replace(victim, host=victim.host or line.host or None)
     if calls:
-        return _named(calls[-1].groupdict()), calls[-1]["host"]
-    if event.traceback and not line.label:
-        line = event.traceback.lines[0]  # SGLang names the process on the first line only
+        return _who(calls[-1].groupdict())
+    # SGLang names the process on a traceback's first line only.
+    return _writer_of(line if line.label else event.first_line, event.file)
+
+
+def _reported_victim(event: Event, own: list[str], is_remote: bool) -> Who | None:
+    """Find the process whose death the event tells of, or that a launcher names just after it."""
+    line, file = event.line, event.file
+    is_report = line.writer in (Writer.LAUNCHER, Writer.KERNEL, Writer.RAY) or event.role is Role.KILL
+    is_unnamed = not (line.label or is_remote or event.grade is Grade.SYMPTOM)
+    if not (is_report or is_unnamed or "died" in line.message):
+        return None
+    # A name before a traceback is that of an earlier command's process.
+    after = "\n".join(each.message[:4000] for each in file.lines[line.index : line.index + 13])
+    around = file.context(line) if is_report else after if event.traceback else ""
+    return next(filter(None, map(_victim, (_table_entry(event), "\n".join(own), around))), None)
+
+
+def _writer_of(line: Line, file: LogFile) -> Who:
+    host = line.host or None
+    if line.label and line.rank is not None and line.writer is Writer.WORKER:
+        return Who(f"rank {line.rank}, {line.label}", host, f"rank {line.rank}")
     if line.label:
-        has_both = line.rank is not None and line.writer is Writer.WORKER
-        return f"rank {line.rank}, {line.label}" if has_both else line.label, line.host or None
+        return Who(line.label, host, f"pid {line.pid}" if line.pid else line.label)
     if rank := _RANK_IN_TEXT.search(line.message, 0, 200):
-        return f"rank {rank[1]}", line.host or None
-    return named_by_file(file), line.host or None
-
-
-def named_by_file(file: LogFile) -> str | None:
+        return _who({"rank": rank[1], "host": host})
     found = _FILE_NAMES.search(file.name)
-    return _named({"rank": found["rank"] or found["rank_too"], "pid": found["pid"]}) if found else None
+    return _who({"rank": rank_by_file(file), "pid": found and found["pid"], "host": host})
+
+
+def rank_by_file(file: LogFile) -> str | None:
+    """Return the rank that the file's name gives."""
+    found = _FILE_NAMES.search(file.name)
+    return found and (found["rank"] or found["rank_too"])
 
 
 def _table_entry(event: Event) -> str:
@@ -137,59 +139,15 @@ def _table_entry(event: Event) -> str:
     return ""
 
 
-def _victim(text: str) -> tuple[str | None, str | None] | None:
-    for pattern in _VICTIMS if any(map(str.isdigit, text)) or "died" in text else ():
-        if found := re.search(pattern, text):
-            return _named(found.groupdict()), found.groupdict().get("host")
-    return None
+def _victim(text: str) -> Who | None:
+    found = next(filter(None, (re.search(pattern, text) for pattern in _VICTIMS)), None) if text else None
+    return _who(found.groupdict()) if found else None
 
 
-def _named(fields: dict[str, str | None]) -> str | None:
+def _who(fields: Mapping[str, str | None]) -> Who:
+    host, name, pid = fields.get("host"), fields.get("name"), fields.get("pid")
     for kind in ("rank", "task"):
         if number := fields.get(kind):
-            return f"{kind} {int(number[:9])}"
-    name, pid = fields.get("name"), fields.get("pid")
-    return f"{name} (pid {pid})" if name and pid else name or (pid and f"pid {pid}")
-
-
-def _phase(event: Event, process: str | None) -> Phase | None:
-    file = event.file
-    start = event.first_line.index
-    steps = [each.line.index for each in file.milestones if each.kind in (Kind.STEP, Kind.SERVING)]
-    last_step = max((index for index in steps if index < start), default=-1)
-    # A message from native code comes just before the traceback that it causes.
-    nearby = (file.traceback_of.get(line) for line in file.lines[start : start + 10])
-    traceback = event.traceback or next(filter(None, nearby), None)
-    phase = _phase_of_code(traceback, has_started=last_step >= 0) if traceback else None
-    # Whoever reports the death, the phase is in the last words of the process that died.
-    recent = [
-        line
-        for line in file.lines[max(start - 12, last_step, 0) : start]
-        if line.label in ("", process, event.line.label)
-    ]
-    return phase or _phase_of_words([event.line, *reversed(recent)], has_started=last_step >= 0)
-
-
-def _phase_of_code(traceback: Traceback, has_started: bool) -> Phase | None:
-    functions = [frame.function for frame in traceback.frames]
-    called = [name for line in traceback.code for name in re.findall(r"\.(\w+)\(", line.message[:300])]
-    remote = [name for line in traceback.lines for name in re.findall(r"ray::\w+\.(\w+)\(\)", line.message[:1000])]
-    names = "\n".join({*functions, *called, *remote})
-    for phase, common in _PHASE_OF_CODE.items():
-        patterns = (common, *(pattern for data in load_log_data() for pattern in data.phases.get(phase, ())))
-        if any(re.search(pattern, names, re.MULTILINE) for pattern in patterns):
-            # An engine loads its first weights with the code that later takes the trainer's.
-            return Phase.WEIGHT_SYNC if phase is not Phase.START_UP and "load_weights" in names.split() else phase
-    is_importing = "<module>" in functions[1:] or any(
-        "Import" in each.name or "Module" in each.name for each in traceback.chain
-    )
-    return Phase.START_UP if not has_started and (is_importing or "__init__" in functions[:4] + remote) else None
-
-
-def _phase_of_words(lines: list[Line], has_started: bool) -> Phase | None:
-    for line in lines:
-        has_started = has_started or "?it/s]" in line.message  # the training bar, before its first step
-        for phase, pattern in _PHASE_OF_WORDS.items():
-            if re.search(pattern, line.message[:500]) and not (phase is Phase.START_UP and has_started):
-                return phase
-    return None
+            return Who(f"{kind} {int(number[:9])}", host, f"{kind} {int(number[:9])}")
+    key = f"pid {pid}" if pid else ""
+    return Who(f"{name} ({key})" if name and key else name or key or None, host, key)

@@ -21,13 +21,13 @@ _WHOLE_FRAME = re.compile(r"\", line \d+, in \S+$")
 
 
 def unwrap(rows: list[Row], words: Container[str]) -> list[Row]:
-    """What is pasted between Markdown's fences has a width of its own."""
+    """Rejoin the rows, with a width of its own for what is pasted between Markdown's fences."""
     parts = itertools.groupby(rows, key=lambda row: row[1].startswith("```"))
     return [row for _, part in parts for row in _unwrap(list(part), words)]
 
 
 def _unwrap(rows: list[Row], words: Container[str]) -> list[Row]:
-    """Wrapped text has a right edge that lines run up against. `words` tell a cut word from a lost space."""
+    """Rejoin the lines that run up against a right edge. `words` tell a cut word from a lost space."""
     texts = [text for _, text in rows]
     width = max(map(len, texts), default=0)
     if not _NARROWEST <= width <= _WIDEST:
@@ -67,7 +67,7 @@ def _shape(text: str) -> str:
 
 
 def _ends_a_frame(text: str, following: str) -> bool:
-    """Pasting often loses the indentation that marks the source line under a frame."""
+    """Whether a source line follows, though pasting has lost its indentation."""
     return bool(_WHOLE_FRAME.search(text)) and not following.isidentifier()
 
 

@@ -89,6 +89,10 @@ def test_stamps_order_lines_that_are_out_of_order():
     assert cause_of(late, early) == cause_of(early, late) == "gpu-oom"
 
 
+def test_a_logger_in_another_zone_does_not_reorder_a_file():
+    assert cause_of("2026-03-01 18:00:00 loading\n", traceback(NOVEL), "2026-03-01 10:00:09 ", TIME_LIMIT) == "unknown"
+
+
 @pytest.mark.parametrize(
     ("early", "late"),
     [

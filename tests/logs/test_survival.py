@@ -327,6 +327,7 @@ def test_what_befell_one_sample_counts_only_if_training_stops(error, cause):
 
 def test_deepspeed_stopping_its_ranks_is_a_failure_unless_a_new_launch_follows():
     stop = "[2026-03-01 10:00:00,000] [INFO] [launch.py:319:sigkill_handler] Killing subprocess 71\n"
+    stop += "[2026-03-01 10:00:01,000] [ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = 1\n"
     launch = "[2026-03-01 10:05:00,000] [INFO] [launch.py:146:main] WORLD INFO DICT: {'localhost': [0, 1]}\n"
     assert cause_of(launch.replace("10:05", "09:05"), steps(), stop) == "peer-died"
     assert cause_of(steps(), stop, launch, steps()) is None
