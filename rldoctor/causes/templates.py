@@ -43,7 +43,7 @@ def outline(template: str) -> str:
 
 
 def names_in(template: str) -> set[str]:
-    """Return the names of the values that a template uses. Raises ValueError if it has a field that can't be computed."""
+    """Return the names that a template uses. Raises ValueError if it has a field that can't be computed."""
     names: set[str] = set()
     for field in _FIELD.finditer(template):
         try:

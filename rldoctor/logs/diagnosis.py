@@ -1,5 +1,6 @@
 """Turn ranked events into an explanation: the root cause, what followed from it, and the rest."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -101,7 +102,7 @@ class Diagnostician:
     def _other(self, events: list[Event], has_root: bool) -> Diagnosis:
         event = events[0]
         diagnosis = self._diagnose(events)
-        message = diagnosis.message if event.match else one_line(event.line.message)
+        message = diagnosis.message if event.match else one_line(event.line.message, 160)
         if event.grade is Grade.HARMLESS:
             message = message if "harmless" in message.lower() else f"Harmless: {message}"
             return replace(diagnosis, message=message, is_failure=False)
@@ -229,7 +230,7 @@ def _is_alike(event: Event, other: Event) -> bool:
 
 
 def _kind_of_other(event: Event) -> Hashable:
-    kind = event.match.rule.variant if event.match else event.line.message[:200].partition(":")[0]
+    kind = event.match.rule.variant if event.match else re.sub(r"\d+", "", event.line.message[:200].partition(":")[0])
     return kind, event.excuse
 
 

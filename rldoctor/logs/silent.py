@@ -10,8 +10,9 @@ from ..core.text import count
 from .explanation import Confidence
 from .metrics import Row
 
-# A gap above these is gross. Healthy runs stay below a tenth of them, and mixtures of experts below a third.
-_GROSS = {Measure.LOGPROB_GAP: 0.15, Measure.PROB_GAP: 0.09, Measure.CORRELATION: 0.15, Measure.KL: 0.15}
+# A gap above these is gross. Healthy runs showed at most 0.03, 0.009, 0.012 (below a correlation of 1) and 0.002.
+# Mixtures of experts are reported to reach a KL divergence of 0.1.
+_GROSS = {Measure.LOGPROB_GAP: 0.15, Measure.PROB_GAP: 0.09, Measure.CORRELATION: 0.15, Measure.KL: 0.3}
 # A gap has grown if it is this many times that of the first step, and a third of a gross one.
 _GROWTH = 5
 _STEPS_OF_A_GAP = 3
