@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rldoctor.core.errors import InputError
+from rldoctor.job.reading.definitions import table
+from rldoctor.job.settings import Fit
 from rldoctor.tracing import Call, DataclassParser, Foreign, Instance, Items, Table, Trace
 
 from ..keys import CONFIGS, TRL
@@ -12,12 +14,12 @@ from ..keys import CONFIGS, TRL
 class _Parser(DataclassParser):
     def foreign_defaults(self, of: Foreign) -> Mapping[str, Any] | None:
         settings, folder = self.trace.process.settings, self.trace.folder_of(TRL.package)
-        if not (settings and folder and of.package == TRL.package):
+        if not (settings and of.package == TRL.package and (folder or settings.release.fit is Fit.EXACT)):
             return None
-        if of.name == CONFIGS.get(settings.program):
-            return settings.defaults
+        if of.name in CONFIGS.values():
+            return settings.defaults if of.name == CONFIGS.get(settings.program) else None
         try:
-            return None if of.name in CONFIGS.values() else TRL.read(folder, of.name)
+            return TRL.read(folder, of.name) if folder else table(TRL).group(of.name, settings.release.version)
         except InputError:
             return None
 
