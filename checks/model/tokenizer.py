@@ -37,6 +37,10 @@ def judge_tokenizer(context: Context, reading: Reading) -> Outcome:
     if not any(any(folder.glob(name)) for name in (*VOCABULARIES, *_OTHER_VOCABULARIES)):
         # A folder with no weights either is a copy of the config, as is kept for sizing a job.
         if not any(any(folder.glob(name)) for name in _WEIGHTS) or "snapshots" in folder.parts or judge.has_own_code:
+            # A hub's cache may lack the template's file too.
+            is_described = (folder / "tokenizer_config.json").exists() and "snapshots" not in folder.parts
+            if is_described and (findings := list(judge.template())):
+                return Outcome("its tokenizer has no chat template", findings)
             return Outcome("its tokenizer was not judged: it is not here")
         return Outcome("it has no tokenizer", [judge.no_files()])
     findings = [*judge.special_tokens(), *judge.template()] or list(judge.loading())

@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,13 @@ def test_weights_without_a_tokenizer_fail_and_a_bare_config_does_not(project):
 )
 def test_chat_prompts_need_a_template(project, files, code, said):
     assert project.write(without("chat_template") | files).add(code).check("model").said == said
+
+
+def test_a_missing_template_shows_in_the_tokenizers_config_alone(project):
+    for file in (Path("model/tokenizer.json"), *Path("model").glob("*.safetensors")):
+        file.unlink()
+    assert "tokenizer-setup" not in project.check("model").said
+    assert "tokenizer-setup" in project.write(without("chat_template")).check("model").said
 
 
 @pytest.mark.parametrize(
