@@ -30,6 +30,8 @@ _DISTRIBUTIONS = {
     "Levenshtein": "levenshtein",
     "dateutil": "python-dateutil",
 }
+# An error that a later Python would not have.
+_NEWER_SYNTAX = re.compile(r"f-string|^\s*(type \w|(def|class) \w+\[|except\b)", re.MULTILINE)
 
 
 def judge_imports(context: Context, reading: Reading) -> Outcome:
@@ -66,7 +68,10 @@ def _syntax_error(reading: Reading, error: dict[str, Any]) -> Finding:
     file, version = shown(error["file"]), ".".join(map(str, reading.trace.python.python_version[:2]))
     message = f"{file} has a syntax error at line {error['line']}: {error['message']}."
     evidence = [Evidence(one_line(error["text"], 160) or error["message"], file, error["line"])]
-    doubt = "" if error["file"] in reading.trace.unparsed and "f-string" not in message else _other_python(reading)
+    is_newer = error["file"] not in reading.trace.unparsed or _NEWER_SYNTAX.search(
+        f"{error['message']}\n{error['text']}"
+    )
+    doubt = _other_python(reading) if is_newer else ""
     return reading.fault("user-code", message, evidence, f"Mend that line, so that Python {version} takes it.", doubt)
 
 

@@ -1,5 +1,6 @@
 """Read a process's inputs once for all the checks that judge them, and give those checks their common parts."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -62,7 +63,9 @@ class Reading:
 
 def read_inputs(context: Context, process: Process) -> Reading:
     def read() -> Reading:
-        python = None if process.has_own_packages else context.python
+        own = process.program.python if process.program and not context.options.python else None
+        is_elsewhere = own and os.path.dirname(own) != os.path.dirname(context.job.python)
+        python = None if process.has_own_packages or is_elsewhere else context.python
         trace = Trace(process, python, ROOM * (10 if context.reaches(Level.FULL) else 1))
         framework = frameworks().get(process.framework or "")
         part = framework.part("inputs") if framework and process.role is Role.TRAINER else None
