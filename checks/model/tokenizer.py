@@ -129,4 +129,6 @@ class _Judge:
             )
             fix = "Give the messages the roles and order that the template takes, or use another template."
             in_few = len(errors) < len(answer.lengths) and "the job may leave those rows out"
-            yield self._fault(message, [row.evidence(one_line(error, 200))], fix, sample.doubt or in_few or "")
+            yield self._fault(
+                message, [row.evidence(one_line(error, 200))], fix, sample.doubt or in_few or self._tokenizer.retries
+            )

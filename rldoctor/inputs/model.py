@@ -109,6 +109,8 @@ class Tokenizer:
     own_template: bool = False
     own_tokens: bool = False
     template_options: Mapping[str, Any] = field(default_factory=dict)
+    # Why the job may get over a template that raises an error.
+    retries: str = ""
     doubt: str = ""
 
 

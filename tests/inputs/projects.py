@@ -144,6 +144,6 @@ class Project:
             cwd=os.getcwd(),
             interpreter=host.interpreter,
         )
-        options = Options(script="job.sh", level=level, skip=skip)
+        options = Options(script="job.sh", python=self.python, level=level, skip=skip)
         (check,) = select_checks([check_id], ())
         return Verdict(check.load().run(Context(job, host, options, Deadline.after(600), self._workspace)))

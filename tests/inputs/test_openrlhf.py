@@ -2,6 +2,7 @@ import pytest
 
 from tests.inputs.projects import TOKENIZER
 
+pytestmark = pytest.mark.slow
 COMMAND = (
     "python -m openrlhf.cli.train_ppo_ray --pretrain ./model --prompt_data train.jsonl --rollout_batch_size 8 "
     "--input_key prompt --label_key answer --remote_rm_url reward.py"
@@ -35,7 +36,6 @@ def test_the_template_is_needed_only_where_it_is_applied(job):
     assert job.check("model").said == "pass"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "said"),
     [

@@ -4,6 +4,7 @@ import pytest
 
 from rldoctor.plugin import Level
 
+pytestmark = pytest.mark.slow
 DATACLASS = """\
 from dataclasses import dataclass
 from transformers import HfArgumentParser

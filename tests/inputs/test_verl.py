@@ -69,6 +69,12 @@ def test_reward(job, source, flags, said):
     assert job.write({"reward.py": source}).check("code", flags).said == said
 
 
+def test_a_template_that_raises_fails_only_where_verl_does_not_try_again(job):
+    job.write({"model/chat_template.jinja": "{{ raise_exception('System role not supported') }}"})
+    assert job.check("model", level=Level.FULL).said == "tokenizer-setup?"
+    assert job.check("model", "data.filter_overlong_prompts=True", level=Level.FULL).said == "tokenizer-setup"
+
+
 def test_a_fork_that_reads_other_columns_is_not_held_to_upstreams(job):
     job.write(
         {"train.jsonl": rows(reward_model=..., prompt=...), "verl/__init__.py": "", "verl/version/version": "0.9.1"}

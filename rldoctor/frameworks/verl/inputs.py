@@ -17,6 +17,7 @@ from rldoctor.tracing import Call, Function, Place, Raises, Trace
 
 _MODEL, _ROLLOUT = "actor_rollout_ref.model", "actor_rollout_ref.rollout"
 _DATASET = "utils/dataset/rl_dataset.py"
+_RETRIES = ("utils/tokenizer/chat_template.py", "utils/chat_template.py")
 _SCORERS = "utils/reward_score/__init__.py"
 # With one of these, code of the job's own makes the rollouts, and may score them itself.
 _OWN_ROLLOUTS = tuple(
@@ -135,10 +136,13 @@ class _Reader:
         }
         if name is None:
             return None
+        # The filter for long prompts calls the template itself, and drops each row that it refuses.
+        retries = not known(settings.boolean("data.filter_overlong_prompts")) and any(map(self._source, _RETRIES))
         return Tokenizer(
             name,
             own_template=self._is_set(template) or "chat_template" in given or "" in given,
             template_options=given,
+            retries="verl tries again with a user's turn in front" if retries else "",
             doubt=self._doubt,
         )
 
