@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import pytest
 
@@ -82,8 +81,8 @@ def test_chat_prompts_need_a_template(project, files, code, said):
 
 
 def test_a_missing_template_shows_in_the_tokenizers_config_alone(project):
-    for file in (Path("model/tokenizer.json"), *Path("model").glob("*.safetensors")):
-        file.unlink()
+    os.remove("model/tokenizer.json")
+    os.remove("model/pytorch_model.bin")
     assert "tokenizer-setup" not in project.check("model").said
     assert "tokenizer-setup" in project.write(without("chat_template")).check("model").said
 
