@@ -166,8 +166,9 @@ def _roots(process: Process, python: Interpreter | None) -> list[str]:
     script = resolve(program.target.text, process.cwd) if program and program.kind == "script" else None
     listed = (known(variables.get("PYTHONPATH")) or "").split(":") if "PYTHONPATH" in variables else []
     first = os.path.dirname(os.path.realpath(script)) if script and "\0" not in script else "."
-    # Ray puts the current folder on its workers' path.
-    folders = [resolve(folder, process.cwd) for folder in (first, *listed, *["."] * process.uses_ray)]
+    # Ray puts the current folder on its workers' path, and so do accelerate with DeepSpeed and DeepSpeed's launcher.
+    adds_here = process.uses_ray or any(map(process.launched_by, ("ray job submit", "accelerate", "deepspeed")))
+    folders = [resolve(folder, process.cwd) for folder in (first, *listed, *["."] * adds_here)]
     installed: Mapping[str, None] = dict.fromkeys(python.search_path if python and process.cwd else ())
     folders += [folder for folder in installed if f"{folder}/".startswith(f"{process.cwd}/") and "/lib" not in folder]
     return [folder for folder in dict.fromkeys(folders) if folder and "\0" not in folder and "-packages" not in folder]

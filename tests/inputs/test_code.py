@@ -53,8 +53,9 @@ def test_a_script_in_a_subfolder_does_not_see_the_current_one(project):
     project.write({"scripts/train.py": "from rewards import exact"})
     project.command = "python scripts/train.py"
     assert "PYTHONPATH" in project.check("code").finding.fix
-    project.command = "python -m scripts.train"
-    assert project.check("code").said == "pass"
+    for command in ("python -m scripts.train", "accelerate launch --use_deepspeed scripts/train.py"):
+        project.command = command
+        assert project.check("code").said == "pass"
 
 
 def test_a_mistyped_flag_fails_with_the_right_one(project):
