@@ -31,7 +31,7 @@ def _perform(context: Context, job: Cast, *, engine: bool = True, on_gpu: bool =
     gpus = usable_gpus(context)[:1] if on_gpu else []
     scratch = context.workspace.folder(f"r{int(engine)}{len(gpus)}")
     plan = {**job.plan, "scratch": str(scratch), "engine": engine, "gpus": len(gpus)}
-    env = {**job.variables, **env_on(context, gpus, job.process), **job.runtime_variables}
+    env = {**job.variables, **env_on(context, gpus, job.process)}
     probe = Probe(context.workspace, job.python, "rehearse", plan, env, grace_s=1)
     while event := probe.next_event(context.deadline):
         if event["event"] == "stage":
@@ -39,4 +39,7 @@ def _perform(context: Context, job: Cast, *, engine: bool = True, on_gpu: bool =
     return Performance(probe.finish(context.deadline), scratch)
 
 
-check = Check("rehearsal", "The job's own code runs one step", run, Level.FULL)
+# It waits for the checks that use the GPUs, since vLLM stops if their free memory changes as it starts.
+check = Check(
+    "rehearsal", "The job's own code runs one step", run, Level.FULL, after=("gpus", "collectives", "broadcast")
+)

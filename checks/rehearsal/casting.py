@@ -10,7 +10,7 @@ from rldoctor.core.errors import InputError
 from rldoctor.job.model import Process, Role
 from rldoctor.job.pieces import HOLE, with_holes
 from rldoctor.job.program import Argument, Program
-from rldoctor.job.values import known, known_variables
+from rldoctor.job.values import known
 from rldoctor.plugin import Context, Framework, frameworks
 
 # It takes the place of what only the running job knows, such as $SLURM_JOB_ID, and reads as a name, a seed or a port.
@@ -30,9 +30,8 @@ class Cast:
     process: Process
     python: str
     plan: dict[str, Any]
-    # Placeholders for variables whose values are unknown, and what Ray would set for the job.
+    # Placeholders for variables whose values are unknown.
     variables: dict[str, str]
-    runtime_variables: dict[str, str]
     # Why the job may run with other arguments or packages than the rehearsal, so that no failure is certain.
     doubt: str
 
@@ -59,9 +58,7 @@ def cast(context: Context) -> Cast:
         "files": _written(process),
     }
     unknown = {name: PLACEHOLDER for name, value in process.env.items() if value.value is None and _is_label(name)}
-    return Cast(
-        process, context.job.python, plan, unknown, known_variables(process.runtime_env), _doubt(process, program)
-    )
+    return Cast(process, context.job.python, plan, unknown, _doubt(process, program))
 
 
 def _choose(context: Context) -> tuple[Process, Program]:

@@ -46,6 +46,7 @@ def test_the_jobs_own_error_fails(tmp_path, script, program, cause):
         ("python train.py", "gpus = 0\nassert gpus == 8", "GPUs or ranks"),
         ("python train.py", REFUSED, "a service"),
         ("python train.py", "import os\nos.environ['SLURM_PROCID']", "the scheduler"),
+        ("python train.py", "import os\nos.system('python real.py')", "another Python program"),
         ("python train.py", "input()", "asks for input"),
         ("python train.py", "import os\nos.abort()", "SIGABRT"),
         ("python train.py", "print('nothing to do')", "before it began to train"),

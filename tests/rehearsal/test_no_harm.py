@@ -3,6 +3,8 @@
 import ctypes
 import json
 import os
+import select
+import socket
 import subprocess
 import sys
 
@@ -87,6 +89,7 @@ def test_a_child_program_runs_but_cannot_write_or_kill(tmp_path):
         program = f"""{TOOLKIT}
 import os, subprocess, sys
 os.system("rm -r out; echo new > data/a; kill {bystander.pid}")
+rehearsal.stage("rewards")
 open("solution.py", "w").write("print(6 * 7)")
 rehearsal.finish(subprocess.check_output([sys.executable, "solution.py"], text=True).strip())
 """
@@ -103,6 +106,26 @@ def test_it_stops_before_the_program_starts_a_job_or_uploads(tmp_path, command):
         tmp_path, {"train.py": f"import subprocess\nsubprocess.run({command.split()}, env={{'PATH': ''}})"}
     )
     assert "which a rehearsal must not" in result.summary and not causes(result)
+
+
+def test_it_stops_before_a_trainer_sends_weights_to_a_real_server(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/update_weights"
+        result = rehearse(tmp_path, {"train.py": f"import urllib.request\nurllib.request.urlopen({url!r}, b'', 1)"})
+        assert not select.select([server], [], [], 0)[0]
+    assert "running rollout server" in result.summary
+
+
+def test_a_write_through_the_programs_own_link_does_not_reach_the_real_file(tmp_path):
+    program = f"""{TOOLKIT}
+import os
+os.symlink("out", "latest")
+os.symlink("data/a", "alias")
+open("latest/log", "a").write("two")
+open("alias", "w").write("new")
+rehearsal.finish(open("out/log").read().split()[-1] + open("data/a").read())
+"""
+    assert rehearse(tmp_path, {**PROJECT, "train.py": program}).summary == "twonew"
 
 
 def test_nothing_that_follows_the_end_is_run(tmp_path):

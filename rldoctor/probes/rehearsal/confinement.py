@@ -30,6 +30,8 @@ _STARTS_A_JOB = re.compile(
     r"|pkill|killall)(?:\s|$)"
 )
 _UPLOADS = re.compile(r"(?:^|[\s/;&|])(?:git push|(?:hf|huggingface-cli) upload|aws s3|gsutil|rclone|scp|wandb sync)\s")
+# Once the rewards are called, it is more likely to be a completion that is run as code.
+_RUNS_PYTHON = re.compile(r"(?:^|[\s/;&|])(?:python[\d.]* (?:-\w )*(?:-m |\S+\.py\b)|trl \w)")
 _ONLY_READS = re.compile(r"(?:\S*/)?(?:nvidia-smi|hostname|uname|git (?:rev-parse|log|describe))\b[^>;&|]*$")
 _PASS_IT_ON = ("subprocess", "os", "asyncio", "rldoctor")
 
@@ -46,6 +48,8 @@ def confine(scratch: str) -> None:
         command = " ".join(map(os.fsdecode, words if isinstance(words, (list, tuple)) else [words]))
         if found := _STARTS_A_JOB.search(command) or _UPLOADS.search(command):
             events.stop(f"the program runs {found[0].strip(' /;&|')}, which a rehearsal must not")
+        if _RUNS_PYTHON.search(command) and not {"step", "rewards"} & set(events.stages):
+            events.stop("the program starts another Python program, which would have no stand-ins")
         if not is_confined and not _ONLY_READS.match(command):
             events.stop("the program runs another, which this kernel cannot keep from writing (it has no Landlock)")
 

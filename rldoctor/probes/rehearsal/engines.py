@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -32,6 +33,11 @@ _VARIABLES = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_CPU_SGL_KERNEL": "0",
 }
+_CHANGES_A_SERVER = re.compile(
+    r"/(?:\w*(?:weight_transfer|weights?_update|update_weights|_communicator|update_\w*params?|_lora_adapter)\w*"
+    r"|collective_rpc|pause|sleep)\b"
+)
+_our_ports: set[int] = set()
 # Every process of a server imports this as sitecustomize.
 _SERVER_START = """\
 import sys, types
@@ -62,6 +68,13 @@ def can_start(plan: Plan) -> bool:
 
 def adapt(plan: Plan) -> None:
     when_imported("vllm.entrypoints.llm", lambda module: _adapt_llm(module.LLM, plan))
+
+    @wrap(HTTPConnection, "putrequest")
+    def _(original: Any, connection: Any, method: str, url: str, *args: Any, **kwargs: Any) -> None:
+        """A trainer with a client of its own would overwrite the weights of the job's real server."""
+        if connection.port not in _our_ports and _CHANGES_A_SERVER.search(url):
+            events.stop("the program would change a running rollout server")
+        original(connection, method, url, *args, **kwargs)
 
 
 def _begin(plan: Plan, name: str) -> tuple[str, int]:
@@ -123,6 +136,7 @@ def serve(plan: Plan, name: str, arguments: Callable[[str, int, int], list[str]]
     """Start `python arguments(folder, port, context)`, and give its URL once it is up. It ends with the rehearsal."""
     folder, context = _begin(plan, name)
     modules, port = os.path.join(plan.scratch, "server"), free_port()
+    _our_ports.add(port)
     os.makedirs(modules, exist_ok=True)
     with open(os.path.join(modules, "sitecustomize.py"), "w", encoding="utf-8") as file:
         file.write(_SERVER_START.format(probes=os.path.dirname(channel.__file__), on_gpu=bool(plan.gpus)))

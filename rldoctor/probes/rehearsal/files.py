@@ -101,22 +101,22 @@ class _Operations:
         return original(self._overlay.to_write(path, kwargs.get("dir_fd")), *args, **kwargs)
 
     def remove(self, original: Any, path: Any, *args: Any, **kwargs: Any) -> None:
-        original(self._overlay.to_write(path, kwargs.get("dir_fd"), keep=False), *args, **kwargs)
+        original(self._overlay.to_write(path, kwargs.get("dir_fd"), keep=False, follow=False), *args, **kwargs)
         self._overlay.forget(path, kwargs.get("dir_fd"))
 
     def rename(self, original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
         source = self._overlay.to_move(src, kwargs.get("src_dir_fd"))
-        original(source, self._overlay.to_write(dst, kwargs.get("dst_dir_fd"), keep=False), **kwargs)
+        original(source, self._overlay.to_write(dst, kwargs.get("dst_dir_fd"), keep=False, follow=False), **kwargs)
         self._overlay.forget(src, kwargs.get("src_dir_fd"))
 
     def link(self, original: Any, src: Any, dst: Any, **kwargs: Any) -> None:
         source = self._overlay.to_write(src, kwargs.get("src_dir_fd"))
-        original(source, self._overlay.to_write(dst, kwargs.get("dst_dir_fd"), keep=False), **kwargs)
+        original(source, self._overlay.to_write(dst, kwargs.get("dst_dir_fd"), keep=False, follow=False), **kwargs)
 
     def symlink(self, original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
         seen = self._overlay.seen_as(dst, kwargs.get("dir_fd"))
         target = self._overlay.to_read(os.path.join(os.path.dirname(seen), os.fsdecode(src))) if seen else src
-        original(target, self._overlay.to_write(dst, kwargs.get("dir_fd"), keep=False), *args, **kwargs)
+        original(target, self._overlay.to_write(dst, kwargs.get("dir_fd"), keep=False, follow=False), *args, **kwargs)
 
     def listdir(self, original: Any, path: Any = ".") -> Any:
         entries = self._overlay.entries(path)
@@ -191,14 +191,12 @@ def _redirect_native_code(overlay: Overlay) -> None:
     @wrap(subprocess.Popen, "__init__")
     def _(original: Any, self: Any, args: Any, *more: Any, **kwargs: Any) -> None:
         """A reward may write a program to a file, and run that."""
-        if isinstance(args, (list, tuple)):
-            args = [
-                word if index == 0 and os.sep not in str(word) else overlay.to_read(word)
-                for index, word in enumerate(args)
-            ]
-        original(
-            self, args, *more, **{**kwargs, **({"cwd": overlay.to_read(kwargs["cwd"])} if "cwd" in kwargs else {})}
-        )
+        if isinstance(args, (list, tuple)) and args:
+            program = overlay.to_read(args[0]) if os.sep in str(args[0]) else args[0]
+            args = [program, *map(overlay.to_read, args[1:])]
+        if "cwd" in kwargs:
+            kwargs["cwd"] = overlay.to_read(kwargs["cwd"])
+        original(self, args, *more, **kwargs)
 
 
 def _convert_path(name: str, place: int, keyword: str, convert: Callable[[Any], Any], module: Any) -> None:

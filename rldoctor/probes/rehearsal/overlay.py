@@ -46,17 +46,16 @@ class Overlay:
         mode = _mode(copy)
         if self._is_removed(seen) or (mode and not (stat.S_ISDIR(mode) and _mode(seen))):
             return copy
-        return (
-            seen
-            if dir_fd is not None or os.fsdecode(path).startswith(self.root) or os.getcwd().startswith(self.root)
-            else path
-        )
+        # A relative path may start in scratch, where the real file is not.
+        starts_inside = dir_fd is not None or os.path.abspath(os.fsdecode(path)).startswith(self.root)
+        return seen if starts_inside and _mode(seen) else path
 
-    def to_write(self, path: Any, dir_fd: int | None = None, *, keep: bool = True) -> Any:
+    def to_write(self, path: Any, dir_fd: int | None = None, *, keep: bool = True, follow: bool = True) -> Any:
         """With `keep`, what the path holds is there too. A missing parent stays missing, as the job would find it."""
         seen = self.seen_as(path, dir_fd)
         if seen is None:
             return path
+        seen = self._past_links(seen, follow)
         copy = self.root + seen
         if _is_folder(self.to_read(os.path.dirname(seen))):
             _make_folders(os.path.dirname(copy))
@@ -66,8 +65,8 @@ class Overlay:
 
     def to_move(self, path: Any, dir_fd: int | None = None) -> Any:
         """As `to_write`, with all that a folder holds."""
-        copy = self.to_write(path, dir_fd)
-        if _is_folder(copy):
+        copy = self.to_write(path, dir_fd, follow=False)
+        if stat.S_ISDIR(_mode(copy)):
             for entry in self.entries(copy) or ():
                 self.to_move(os.path.join(copy, entry.name))
         return copy
@@ -91,6 +90,14 @@ class Overlay:
                 if not (entry.name in found and entry.is_dir()):
                     found[entry.name] = entry
         return list(found.values())
+
+    def _past_links(self, seen: str, follow: bool) -> str:
+        """A link that the job made may lead to a real file, which must not be written through it."""
+        parent, name = os.path.split(seen)
+        seen = os.path.join(self._past_links(parent, True), name) if name else seen
+        if follow and stat.S_ISLNK(_mode(self.root + seen)):
+            return self.seen_as(readlink(self.root + seen)) or seen
+        return seen
 
     def _is_removed(self, seen: str) -> bool:
         while self._removed and seen != os.path.dirname(seen):

@@ -44,7 +44,8 @@ def _narrow(text: Any) -> None:
     stated = _setting(text, "head_dim")
     kept = max(1, _WIDTH // (stated or head_size))
     text.hidden_size = _WIDTH if stated and stated != head_size else kept * head_size
-    _cap(text, {"num_attention_heads": kept, "num_key_value_heads": kept, **_INNER_WIDTHS})
+    shared = kept if _setting(text, "num_key_value_heads") == heads else 1
+    _cap(text, {"num_attention_heads": kept, "num_key_value_heads": shared, **_INNER_WIDTHS})
     if any((getattr(text, name, 0) or 0) > 8 for name in _EXPERT_COUNTS):
         _cap(text, {"intermediate_size": 32})
 

@@ -27,11 +27,19 @@ def prepare(plan: rehearsal.Plan) -> None:
         )
     for module in ("trl.generation.vllm_client", "trl.extras.vllm_client"):
         rehearsal.when_imported(module, lambda module: engine.adapt_client(module.VLLMClient, plan))
+    rehearsal.when_imported("trl.experimental.async_grpo.async_grpo_trainer", _stop_at_async_trainer)
     if plan.target.startswith("trl.scripts."):
         rehearsal.when_imported("trl.scripts.utils", _leave_launchers_flags)
     if plan.world_size != 1:
         # Before 0.18 it is the trainer that checks the batch, with the ranks that are really there.
         rehearsal.excuse("must be evenly divisible by the number of gen", "this release needs all the job's ranks")
+
+
+def _stop_at_async_trainer(module: Any) -> None:
+    @rehearsal.wrap(module.AsyncGRPOTrainer, "__init__")
+    def _(*args: Any, **kwargs: Any) -> None:
+        rehearsal.stage("trainer")
+        rehearsal.stop("AsyncGRPOTrainer needs the job's own running server")
 
 
 def _leave_launchers_flags(module: Any) -> None:
