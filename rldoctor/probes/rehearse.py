@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import os
 import runpy
@@ -24,6 +25,8 @@ _CACHES = ("TMPDIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTEN
 def main(arguments: dict[str, Any]) -> None:
     plan = Plan(**arguments)
     events.stage("start")
+    # The imports make millions of objects that all live on, and the process is too brief to need them swept.
+    gc.set_threshold(1_000_000)
     with standing_in("the rehearsal's setting"):
         _set_the_scene(plan)
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable
 from typing import Any
@@ -139,6 +140,7 @@ def _script_for(trainer: Any) -> Script:
         args.dataloader_num_workers, args.dataloader_prefetch_factor = 0, None
         args.dataloader_persistent_workers = False
         script.shrink()
+        gc.freeze()  # the trainer collects garbage as it starts, which would walk all that was imported
         _scripts[id(trainer)] = script
     return _scripts[id(trainer)]
 
