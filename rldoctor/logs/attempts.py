@@ -35,7 +35,7 @@ def _last_start(file: LogFile, events: list[Event]) -> int:
         event
         for event in events
         if event.force is not Force.WARNING
-        and event.grade <= Grade.SYMPTOM
+        and (event.grade <= Grade.SYMPTOM or event.role is Role.INTERRUPT)
         and not (event.role is Role.MISSING and event.line.index > first_step)
     ]
     return max(

@@ -19,7 +19,12 @@ def find_ending(files: Sequence[LogFile], events: Sequence[Event]) -> tuple[Endi
     deaths = [event for event in events if event.force is Force.FATAL and not event.excuse]
     if interrupt := _interrupt(deaths):
         for event in events:
-            if not event.excuse and event is not interrupt and _is_set_off_by(interrupt, event):
+            if (
+                not event.excuse
+                and not _is_stuck(event)
+                and event is not interrupt
+                and _is_set_off_by(interrupt, event)
+            ):
                 event.excuse = Excuse.STOPPING
         return Ending.INTERRUPTED, interrupt
     for event in deaths:
@@ -35,17 +40,21 @@ def find_ending(files: Sequence[LogFile], events: Sequence[Event]) -> tuple[Endi
 
 def _interrupt(deaths: list[Event]) -> Event | None:
     """Find the interrupt that ended the job, if no other death is more than its effect."""
-    interrupts = [event for event in deaths if event.role is Role.INTERRUPT]
+    interrupts = [event for event in deaths if event.role is Role.INTERRUPT or _is_stuck(event)]
     if interrupts and all(_is_set_off_by(interrupts[0], event) for event in deaths):
         return interrupts[0]
     return None
 
 
+def _is_stuck(event: Event) -> bool:
+    """Whether it is a Ctrl-C whose traceback shows a wait that a signature knows."""
+    return event.match is not None and event.line.message.startswith("KeyboardInterrupt")
+
+
 def _is_set_off_by(interrupt: Event, event: Event) -> bool:
-    if event.role is Role.INTERRUPT:
+    if event.role is Role.INTERRUPT or _is_stuck(event):
         return True
-    is_stuck = event.match is not None and event.line.message.startswith("KeyboardInterrupt")
-    if is_stuck or (event.role is Role.KILL and event.grade is Grade.CERTAIN):
+    if event.role is Role.KILL and event.grade is Grade.CERTAIN:
         return False
     is_vague = event.grade in (Grade.SYMPTOM, Grade.FAINT) and event.role is not Role.AFTERMATH
     if event.file is not interrupt.file:

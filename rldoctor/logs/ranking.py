@@ -58,8 +58,10 @@ def find_root(events: Sequence[Event], ending: Ending, death: Event | None) -> V
 def _behind(death: Event | None, live: list[Event]) -> list[Event]:
     """Choose the events that may have led to the job's death."""
     errors = [event for event in live if event.force is not Force.WARNING]
-    if not (death and death.role is Role.KILL and death.grade < Grade.SYMPTOM):
-        death = next((each for each in errors if each.force is Force.FATAL and each.is_own_error), None)
+    kill = death if death and death.role is Role.KILL else None
+    # A bare SIGTERM may be a launcher's, which stops the rest of a job after an uncaught exception.
+    if not kill or kill.grade is Grade.SYMPTOM:
+        death = next((each for each in errors if each.force is Force.FATAL and each.is_own_error), kill)
     if death is None:
         return [event for event in errors if event.match or not is_side_work(event)]
     position = errors.index(death)

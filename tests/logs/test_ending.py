@@ -76,6 +76,18 @@ def test_what_a_job_was_stuck_in_at_ctrl_c_is_the_cause():
         "server-unreachable"
     )
     assert cause_of(steps(), caught(GPU_OOM, WORKER), CTRL_C) == "gpu-oom"
+    stuck = explain_text(CTRL_C.replace("generate", "check_server"))
+    assert (stuck.ending, stuck.root_cause.cause) == ("interrupted", "server-unreachable")
+
+
+def test_a_run_that_fails_after_an_interrupted_one_is_a_failure():
+    assert cause_of(CTRL_C, traceback(GPU_OOM, file="/job/train.py"), HYDRA_FOOTER) == "gpu-oom"
+
+
+def test_a_sigterm_is_not_traced_to_what_a_worker_caught():
+    sigterm = "*** SIGTERM received at time=17 on cpu 3 ***\n"
+    assert cause_of(LAUNCH, caught(NOVEL, WORKER), sigterm) == "scheduler-kill"
+    assert cause_of(LAUNCH, sigterm, traceback(GPU_OOM, "[rank1]: ")) == "gpu-oom"
 
 
 def test_the_interrupt_with_which_a_launcher_stops_a_failed_job_hides_nothing():
