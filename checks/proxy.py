@@ -102,7 +102,7 @@ def _severity(context: Context, call: _Call, proxy: Proxy) -> Severity:
 
 
 def _forwards(context: Context, call: _Call, proxy: Proxy) -> bool:
-    """Some proxies do reach the server, and then the job works."""
+    """Whether the proxy reaches the server, in which case the job works."""
     import requests
 
     path = "/api/version" if call.endpoint.service is Service.RAY_DASHBOARD else "/health"

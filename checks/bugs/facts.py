@@ -30,7 +30,7 @@ def look_up(process: Process, name: str) -> Any:
 
 
 class ProcessFacts:
-    """Notes what a condition reads: that is the finding's evidence, and may be a reason for doubt."""
+    """The facts of one process, for a bug's condition. It notes what is read, as evidence and as a reason for doubt."""
 
     def __init__(self, context: Context, process: Process, python: Interpreter) -> None:
         self._context = context

@@ -66,7 +66,7 @@ class Stack:
         return None if Path(settings.release.source) == self.python.folder(framework.module) else settings.release
 
     def releases(self) -> dict[str, Version]:
-        """Of the frameworks that it uses, by distribution."""
+        """The installed release of each framework that it uses, by distribution."""
         names = (frameworks()[name].distribution for name in self.frameworks)
         return {name: version for name in names if (version := self.version(name))}
 
@@ -76,7 +76,7 @@ class Stack:
         return bool(reviewed and (self.version(frameworks()[framework].distribution) or reviewed) > reviewed)
 
     def bugs(self, instead: Mapping[str, Version | None] | None = None) -> list[Bug]:
-        """Those of its releases, whatever its settings. `instead` stands in for installed versions."""
+        """List the bugs of its releases, whatever its settings. `instead` stands in for installed versions."""
         versions = instead or {}
         entries = (entry for entry in self._entries if entry.affects(lambda p: versions.get(p, self.version(p))))
         return [entry.bug for entry in entries if entry.bug.framework in ("", *self.frameworks)]

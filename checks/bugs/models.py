@@ -29,7 +29,7 @@ _FILE_LIMIT = 16 << 20
 
 
 def model_traits(context: Context, process: Process) -> tuple[dict[str, object], bool]:
-    """Those that are known, and whether they are guessed from its name."""
+    """The model's known traits, and whether they are guessed from its name."""
     if model := context.model(process):
         return _from_files(model), False
     return _from_name(known(process.model) or ""), True

@@ -37,7 +37,7 @@ def _workaround(match: Match) -> str:
 
 
 def _edit(process: Process, name: str, value: object) -> str:
-    """Empty where this job has no such setting."""
+    """Spell the edit that gives a setting this value; empty where the job has no such setting."""
     if other := copied_from(value):
         source = look_up(process, other)
         if not isinstance(source, Value) or (value := source.value) is None:

@@ -25,7 +25,7 @@ class Baseline(NamedTuple):
 
 
 def read_baseline(path: str) -> Baseline:
-    """Raises InputError."""
+    """Read an earlier run's JSON report. Raises InputError."""
     text = read_text_file(path, _LIMIT, allow_pipe=True).text
     try:
         report = json.loads(text)
@@ -40,7 +40,7 @@ def read_baseline(path: str) -> Baseline:
 
 
 def _validated(snapshot: Mapping[str, Any]) -> Snapshot:
-    """With each part in the shape that the comparison relies on. Parts that a later release adds are dropped."""
+    """Copy a snapshot into the shape that the comparison relies on, without the parts that a later release adds."""
     parts = ("launch", "settings", "defaults", "variables", "files")
     return {
         **{key: _texts(snapshot[key]) for key in ("packages", "machine") if key in snapshot},

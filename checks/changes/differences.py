@@ -12,7 +12,7 @@ _MOST_NAMED = 8
 
 
 class Difference(NamedTuple):
-    """None is absent."""
+    """A value that has changed since the baseline. None means that it is absent."""
 
     name: str
     then: str | None
@@ -28,13 +28,13 @@ class Difference(NamedTuple):
 def differences(
     then: Mapping[str, str], now: Mapping[str, str], names: Iterable[str] | None = None
 ) -> list[Difference]:
-    """Among those names; by default, among all."""
+    """List the known values that differ, among `names` or by default among all."""
     pairs = (Difference(name, then.get(name), now.get(name)) for name in ({**now, **then} if names is None else names))
     return [pair for pair in pairs if pair.then != pair.now and UNKNOWN not in pair]
 
 
 def told(topic: str, items: Sequence[object], commands: Iterable[str] = ()) -> list[Finding]:
-    """No finding for no items. `commands` undo them."""
+    """Make one finding that lists the changes, or none if there are none. `commands` undo them."""
     named = "; ".join(map(str, items[:_MOST_NAMED]))
     more = f"; and {len(items) - _MOST_NAMED} more" if items[_MOST_NAMED:] else ""
     undo = to_paste(*commands)

@@ -55,7 +55,7 @@ def _in_both(then: Mapping[str, str], now: Mapping[str, str]) -> list[Difference
 
 
 def row_changes(baseline: Baseline, context: Context) -> list[Finding]:
-    """Of the job, a report without a snapshot has only a line for each process."""
+    """Compare each process's GPUs and layout, which is all that a report without a snapshot says of the job."""
     has_job = context.options.script or context.options.command
     now = {row.process: asdict(row) for row in process_rows(context.job)} if has_job else {}
     changed = [

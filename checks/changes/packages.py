@@ -38,7 +38,7 @@ class PackageChanges:
         self._risky = {one for stack in self._stacks for bug in stack.bugs() for one in self._entered(bug)}
 
     def bugs(self) -> list[Finding]:
-        """Those that the job meets now, and that the baseline's releases or settings were free of."""
+        """Report the bugs that the job meets now, and that the baseline's releases or settings were free of."""
         met = {match.bug.id: match.bug for stack in self._stacks for match in stack.matches() if match.met}
         ordered = sorted(met.values(), key=lambda bug: (not bug.certain, list(Effect).index(bug.effect)))
         before = self._baseline.bugs

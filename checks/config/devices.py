@@ -48,7 +48,7 @@ def enough_gpus(subject: Subject) -> Faults:
 
 
 def _devices(subject: Subject, process: Process) -> tuple[Sequence[int | str], Evidence]:
-    """Those that it will use: the first of those that it sees."""
+    """The GPUs that the process will use, which are the first of those that it sees, and what says so."""
     used = min(subject.size(process.gpus), MOST_LISTED)
     setting = process.env.get(VISIBLE_DEVICES)
     entries = parse_device_list(subject.afresh().need(setting)).entries if setting else range(used)
@@ -58,7 +58,7 @@ def _devices(subject: Subject, process: Process) -> tuple[Sequence[int | str], E
 
 
 def _is_placed_by_script(subject: Subject, process: Process) -> bool:
-    """Ray and container runtimes hand out GPUs themselves, and number them anew."""
+    """Whether the script picks its GPUs. Ray and container runtimes hand them out themselves, and number them anew."""
     in_own_container = process.container and not subject.context.job.elsewhere
     if process.program is None or in_own_container or process.placement_groups:
         return False
@@ -68,7 +68,7 @@ def _is_placed_by_script(subject: Subject, process: Process) -> bool:
 
 
 def _in_one_step(one: Process, other: Process) -> bool:
-    """Slurm numbers the GPUs anew for each step."""
+    """Whether both run in the same Slurm step, or in none. Slurm numbers the GPUs anew for each step."""
     steps = {
         process.program.lifetime.starts if "srun" in process.program.launchers else None
         for process in (one, other)
@@ -82,7 +82,7 @@ def _memory_share(process: Process) -> float:
 
 
 def _sizes_itself(process: Process) -> bool:
-    """Its engine may take less than its share: from 0.34, vLLM fits its cache to what is free."""
+    """Whether its engine may take less than its share. From 0.34, vLLM fits its cache to what is free."""
     settings, engine = process.settings, process.engine
     adapts = process.framework == "vllm" and settings is not None and settings.release.since("0.34")
     return adapts or bool(engine and (engine.unmodelled or engine.kind == "sglang"))

@@ -17,7 +17,7 @@ from rldoctor.plugin import Finding, Level, Severity
 
 
 def is_judged_here(process: Process) -> bool:
-    """It will see this machine's files."""
+    """Whether the process will see this machine's files."""
     return not (process.remote or process.container)
 
 

@@ -46,7 +46,7 @@ def offline_model_is_cached(subject: Subject) -> Faults:
 
 
 def _damage(path: Path) -> str:
-    """Empty for a safetensors file that is whole, or that can't be judged."""
+    """Say what is wrong with a safetensors file; empty if it is whole, or can't be judged."""
     try:
         if not path.is_file():
             return ""

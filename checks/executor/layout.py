@@ -39,7 +39,10 @@ class Layout:
 
     @property
     def is_worth_asking(self) -> bool:
-        """Importing vLLM takes many seconds, and every release runs one worker with its usual executor."""
+        """Whether to ask vLLM itself, which takes many seconds.
+
+        Every release runs one worker with its usual executor.
+        """
         return self.workers > 1 or bool(self.engine.executor and not self.engine.executor.origin.default)
 
     def evidence(self) -> list[Evidence]:

@@ -12,7 +12,7 @@ _PLAIN_BASE = re.compile(r"(torch\.)?nn\.Module|(Supports(?!PP)|Has|Is)[A-Z]\w*"
 
 
 def class_without_pp(vllm_folder: Path, architecture: str) -> Evidence | None:
-    """Its definition, if it certainly has none."""
+    """Find the definition of vLLM's class for an architecture, if it certainly lacks pipeline parallelism."""
     models = vllm_folder / "model_executor" / "models"
     try:
         registry = read_text_file(models / "registry.py").text

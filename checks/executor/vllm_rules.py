@@ -54,7 +54,7 @@ class Vllm(NamedTuple):
 
     @property
     def by_release(self) -> Severity:
-        """Of a rule that a later release lifts, which a build from a checkout may already have."""
+        """The severity of a rule that a later release lifts. A build from a checkout may have lifted it already."""
         return Severity.WARN if self.from_checkout else Severity.FAIL
 
     @property

@@ -80,7 +80,7 @@ def _checkpoints(context: Context, process: Process) -> Iterator[Place]:
 
 
 def _checkpoint_size(process: Process, deadline: Deadline) -> int:
-    """At least the weights in 16 bits, unless only an adapter is trained."""
+    """The least that a checkpoint takes: the weights in 16 bits, unless only an adapter is trained."""
     from rldoctor.models import model_on_disk
 
     def parameters() -> int:
@@ -187,7 +187,7 @@ def _unfit(trouble: str, group: Inspected, inspected: Inspected, demand: Demand)
 
 
 def _elsewhere(inspected: Inspected, place: Place) -> str:
-    """Under the roomiest folder that is known to be sound."""
+    """Suggest another path for this place, under the roomiest folder that is known to be sound."""
     sound = [
         (disk.free or 0, disk.folder)
         for other, disk in inspected

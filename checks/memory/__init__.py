@@ -125,7 +125,7 @@ def _critic(context: Context, process: Process) -> Model | None:
 
 
 def _spread(process: Process, gpus_seen: int | None) -> Process:
-    """Of a job that we couldn't read we know only that the weights must fit on all its GPUs together."""
+    """Spread an unread job's engine over all its GPUs: we know only that the weights must fit on them together."""
     engine = process.engine or Engine()
     if process.framework or engine.tp or engine.pp:
         return process
@@ -151,7 +151,7 @@ def _finding(plan: Plan, problem: Problem) -> Finding:
 
 
 def _figures(plan: Plan) -> dict[str, Any]:
-    """Sizes are bytes on each GPU."""
+    """The plan as the check's JSON gives it, with sizes in bytes on each GPU."""
     return {
         "process": plan.process.name,
         "model": plan.model.name,

@@ -81,7 +81,7 @@ class Workload:
         ]
 
     def _generating(self) -> Moment:
-        """Under ZeRO 3, the whole model is gathered for it."""
+        """The memory that the trainer needs to generate. Under ZeRO 3, the whole model is gathered for it."""
         state, tokens = self.state, self.tokens
         gathered = state.parameters * state.element if self._gathers and not state.training.fsdp else self._gathered()
         cache = tokens.total * self.layers * 2 * self.key * self.stream
@@ -112,7 +112,7 @@ class Workload:
         return max(self.tokens.total * per_token / self.split.tensor, self._scores(10))
 
     def _scores(self, size: int) -> float:
-        """Eager attention makes a score for each head and each pair of tokens."""
+        """The bytes of eager attention's scores: one for each head and each pair of tokens."""
         is_eager = known(self.state.training.attention) == "eager"
         return size * (self.state.model.heads or 0) * self.tokens.total * self.tokens.row if is_eager else 0
 
@@ -138,16 +138,19 @@ class Workload:
         return self.element * whole if self._gathers else 0
 
     def _new_gradients(self, elements: float) -> float:
-        """Gradients are whole until they are added to those that are there. Megatron writes them in place."""
+        """The bytes of fresh gradients, which are whole until they are added to the others.
+
+        Megatron writes them in place.
+        """
         return 0 if self.state.is_megatron else self.element * min(elements, self.state.trained)
 
     def _last_gradients(self) -> float:
-        """Those of the embeddings, which FSDP copies into float32 to reduce them."""
+        """The bytes of the embeddings' gradients, which FSDP copies into float32 to reduce them."""
         copies = 3 if self.state.training.fsdp or self.autocasts else 1
         return copies * self._new_gradients(self._embeddings)
 
     def _waiting_gradients(self) -> float:
-        """Those that are not yet reduced over the GPUs."""
+        """The bytes of the gradients that are not yet reduced over the GPUs."""
         state, training = self.state, self.state.training
         if training.fsdp or state.is_megatron:
             return state.trained * training.unsharded_gradient_bytes if self.tokens.is_one_of_several else 0

@@ -43,7 +43,7 @@ def cards_of(context: Context, process: Process) -> Cards | None:
 
 
 def _used_by_others(context: Context, gpu: Gpu) -> int:
-    """In the middle of a job, whatever is in use may be the job's own."""
+    """The memory that other programs hold on a GPU. In the middle of a job, whatever is in use may be the job's own."""
     if not (gpu.occupied or gpu.shows_desktop) or context.options.mid_job:
         return 0
     from ..gpus.occupancy import _is_the_jobs_own

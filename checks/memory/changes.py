@@ -40,7 +40,10 @@ _PLAIN_FIELDS = ("fp32_optimizer", "optimizer_away", "split", "sync_gathers_mode
 
 @dataclass(frozen=True)
 class Change:
-    """`cost` ranks what the user gives up: a number first, then speed, then more GPUs, then what is trained."""
+    """An edit of the job that saves memory.
+
+    `cost` ranks what the user gives up: a number first, then speed, then more GPUs, then what is trained.
+    """
 
     cost: float = 0
     advice: tuple[str, ...] = ()
@@ -184,7 +187,7 @@ def _more_gpus(plan: Plan, training: Training) -> Iterator[Change]:
 
 
 def _wider_split(plan: Plan, training: Training, gpus: int) -> Change:
-    """Megatron spreads its weights no further than its parallel sizes say, however many GPUs it has."""
+    """Widen Megatron's parallel sizes, beyond which it does not spread its weights however many GPUs it has."""
     model, now = plan.model, training.split
     if now is None or not training.edits.get("split"):
         return Change()
@@ -206,7 +209,7 @@ def _wider_split(plan: Plan, training: Training, gpus: int) -> Change:
 
 
 def _gpu_edits(process: Process, gpus: int) -> tuple[str, ...]:
-    """Fills the node before it adds others."""
+    """Spell the edits that give the process this many GPUs, filling the node before adding others."""
     per_node, nodes = process.gpus, process.nodes
     if not (per_node and per_node.value):
         return ()

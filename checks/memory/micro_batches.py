@@ -50,7 +50,7 @@ def _filled(sequences: float) -> float:
 
 
 def tokens_of(one: Pass, training: Training, gpus: int) -> Tokens | None:
-    """None where the micro batch's size is unknown."""
+    """Count the tokens in a micro batch of this pass; None where its size is unknown."""
     size = known(setting_of(one))
     if not size:
         return None

@@ -59,7 +59,7 @@ class Share(NamedTuple):
 
 
 def within_reason(process: Process) -> Process:
-    """With each number that no job could mean made unknown, so that the arithmetic can trust the rest."""
+    """Make unknown each number that no job could mean, so that the arithmetic can trust the rest."""
 
     def bounded(settings: Any, lowest: int, *fields: str) -> Any:
         values = {name: value for name in fields if (value := getattr(settings, name, None))}
@@ -92,7 +92,10 @@ def sleep_setting(engine: Engine) -> Value[bool] | None:
 
 
 def phases(process: Process, model: Model, critic: Model | None, card: int, share: Share) -> list[Phase]:
-    """For cards of `card` bytes. `critic` is its own model, where that is at hand. What can't be sized is left out."""
+    """List what each GPU holds in each phase, on cards of `card` bytes.
+
+    `critic` is the critic's own model, where that is at hand. What can't be sized is left out.
+    """
     trainer = _Trainer.of(process, model, critic, card)
     need, engine = engine_need(process, model), process.engine
     if need is None or engine is None:
@@ -152,7 +155,10 @@ class _Trainer:
         return [load, *(self._phase(one, sleeping_engine) for one in self.training.passes or (Pass(),))]
 
     def resting(self) -> tuple[Part, ...]:
-        """Frameworks may move it away unasked while the engine runs, so none of it is certain."""
+        """What the trainer holds while the engine runs.
+
+        Frameworks may move it away unasked, so none of it is certain.
+        """
         held = sum(part.likely for part in (*self._state(), *self._others()))
         return _present(Part("trainer's state", 0, held), self._overhead(0))
 
@@ -189,7 +195,10 @@ class _Trainer:
         return [Part(name, int(min(least, likely)), int(likely)) for name, least, likely in amounts]
 
     def _state(self, weights: bool = False, gradients: bool = False, optimizer: bool | None = False) -> list[Part]:
-        """Each flag says whether that part is in use. The optimiser is None before it has any state."""
+        """The weights, gradients and optimiser's state.
+
+        Each flag says whether that part is in use. The optimiser is None before it has any state.
+        """
         return [
             self._part("weights", lambda state: state.weights(weights)),
             self._part("gradients", lambda state: state.gradients(gradients)),

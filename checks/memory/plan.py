@@ -55,7 +55,7 @@ class Plan:
 
     @property
     def _release(self) -> tuple[int, ...]:
-        """Empty where the engine is not a vLLM of known version."""
+        """The release of its vLLM; empty where the engine is not a vLLM of known version."""
         return self.vllm.release if self.vllm and self.engine_name == "vLLM" else ()
 
     @property

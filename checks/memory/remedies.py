@@ -92,7 +92,7 @@ def _largest_micro_batches(plan: Plan) -> Change:
 
 
 def _resizing(plan: Plan, smaller: Plan) -> Change:
-    """Passes that one setting sizes get the smallest of their sizes."""
+    """The change to the smaller plan's micro batches. Passes that one setting sizes get the smallest of their sizes."""
     changed = [new for old, new in zip(_passes(plan), _passes(smaller), strict=True) if new != old]
     values = sorted((value for one in changed if (value := setting_of(one))), key=lambda value: -(value.value or 0))
     values += [steps for one in changed for steps in one.accumulation if steps.value]

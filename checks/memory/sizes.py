@@ -19,12 +19,12 @@ class Part:
 
 
 def least_parameters(model: Model) -> float:
-    """Without a vision tower, which may be frozen or left out."""
+    """The fewest parameters that are loaded: without a vision tower, which may be frozen or left out."""
     return model.counted.total if model.counted else (model.parameters or 0) * _LOADED_AT_LEAST
 
 
 def element_bytes(dtype: str | None) -> int:
-    """Two where it is unknown or `auto`."""
+    """The bytes of one element of this dtype; two where it is unknown or `auto`."""
     dtype = (dtype or "").lower().removeprefix("torch.")
     if dtype in ("float32", "fp32", "float"):
         return 4

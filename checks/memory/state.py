@@ -109,11 +109,11 @@ class State(NamedTuple):
         return self.trained * (master + states * state) * self.share(1)
 
     def at_rest(self) -> float:
-        """While another model, or the engine, has the GPU."""
+        """The bytes that stay while another model, or the engine, has the GPU."""
         return self.weights(False) + self.gradients(False) + self.optimizer(False)
 
     def reference(self, in_use: bool = False) -> float:
-        """Under LoRA the frozen weights serve as the reference."""
+        """The bytes of the reference model. Under LoRA the frozen weights serve as the reference."""
         if self.cheapest and self.is_megatron:  # there it has a split of its own
             return 0
         stays = known(self.training.reference) and not self._weights_are_away(True)

@@ -54,7 +54,7 @@ def recorded_releases(name: str) -> dict[Version, list[str]]:
 
 
 def watched_requirements(requirements: Iterable[str]) -> list[str]:
-    """Those that limit a watched package's version, for the package itself or for its use of a rollout engine."""
+    """Keep the requirements that limit a watched package's version, for the package itself or for a rollout engine."""
     kept = []
     for text in requirements:
         extra = _EXTRA.search(text)
@@ -66,7 +66,7 @@ def watched_requirements(requirements: Iterable[str]) -> list[str]:
 
 
 def installed_demands(python: Interpreter, owner: str, engines: Collection[str]) -> list[Demand]:
-    """`engines` are the extras that count."""
+    """List what an installed package demands of the others. `engines` are the extras that count."""
     package = python.package(owner)
     if package is None or package.version is None:
         return []
@@ -83,7 +83,7 @@ def installed_demands(python: Interpreter, owner: str, engines: Collection[str])
 
 
 def release_demands(python: Interpreter, owner: str, version: Version, engines: Collection[str]) -> list[Demand]:
-    """From the table: that release, or the last one before it of the same minor series."""
+    """List what a release demands, from our table: that release, or the last one before it of the same minor series."""
     releases = recorded_releases(owner)
     series = [one for one in releases if one.release[:2] == version.release[:2]]
     nearest = max((one for one in series if one <= version), default=min(series, default=None))
@@ -123,7 +123,10 @@ def _in_code(owner: str, version: Version) -> list[Demand]:
 
 
 def _compiled_against(demand: Demand) -> Demand | None:
-    """torch's C++ interface changes with each minor release, so kernels built for one don't load under another."""
+    """The minor release of torch that vLLM's kernels need, from its pin.
+
+    torch's C++ interface changes with each minor release, so kernels built for one don't load under another.
+    """
     pin = re.fullmatch(r"==(\d+\.\d+)[.\d]*", str(demand.versions))
     if not (pin and (demand.owner, demand.package) == ("vllm", "torch")):
         return None
@@ -135,7 +138,10 @@ def _compiled_against(demand: Demand) -> Demand | None:
 
 
 def _built_for(owner: str, version: Version, version_text: str) -> list[Demand]:
-    """Prebuilt flash-attn wheels name their torch in the version: 2.8.3+cu12torch2.8cxx11abiTRUE."""
+    """The torch that a wheel was built for.
+
+    Prebuilt flash-attn wheels name their torch in the version: 2.8.3+cu12torch2.8cxx11abiTRUE.
+    """
     built = re.search(r"\+.*torch(\d+\.\d+)", version_text)
     return (
         [Demand(owner, version, "torch", SpecifierSet(f"=={built[1]}.*"), symptom="undefined symbol")] if built else []

@@ -25,7 +25,10 @@ def rebuild_flash_attn(python: Interpreter) -> str:
 
 
 def fitting_set(python: Interpreter, used: Collection[str]) -> list[str] | None:
-    """Requirements for pip. The framework stays as it is, since the job is written for that release."""
+    """Find versions that fit together, as requirements for pip.
+
+    The framework stays as it is, since the job is written for that release.
+    """
     engines = [name for name in ENGINES if name in used and python.version(name)][:1]
     frameworks = [name for name in FRAMEWORKS if name in used and python.version(name)]
     asked = [demand for name in frameworks for demand in installed_demands(python, name, engines)]

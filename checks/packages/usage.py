@@ -21,7 +21,7 @@ class Usage(NamedTuple):
 
 
 def usage_of(context: Context, processes: Sequence[Process], installed: set[str]) -> Usage:
-    """Of those `processes` that run in the job's Python."""
+    """Find which packages these processes load. They all run in the job's Python."""
     certain, possible = _loaded(context, processes, installed)
     checkouts = {name for name in possible for process in processes if is_from_checkout(context.python, name, process)}
     return Usage(frozenset(certain), frozenset(possible), frozenset(checkouts))

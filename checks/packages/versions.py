@@ -22,7 +22,10 @@ _CLAUSES_SHOWN = 3
 
 
 def version_findings(python: Interpreter, usage: Usage, loads: set[str]) -> list[Finding]:
-    """`loads` holds the packages whose compiled code has been seen to load, whatever it was built for."""
+    """Report the installed versions that do not fit together.
+
+    `loads` holds the packages whose compiled code has been seen to load, whatever it was built for.
+    """
     engines = [name for name in ENGINES if name in usage.possible and python.version(name)]
     broken: dict[tuple[str, str], tuple[Demand, Version]] = {}
     for owner in (name for name in WATCHED if name in usage.possible):
@@ -72,7 +75,10 @@ def _evidence(demand: Demand, version: Version) -> Evidence:
 
 
 def missing_findings(processes: Sequence[Process], python: Interpreter) -> list[Finding]:
-    """Only a warning: the script may switch environments in a way that we can't follow, or run from a checkout."""
+    """Warn of a framework or engine that is not installed.
+
+    The script may switch environments in a way that we can't follow, or run from a checkout.
+    """
     findings = {}
     for process in (process for process in processes if process.framework):
         # A fork's own entry point may bring the framework along under another name.

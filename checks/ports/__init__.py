@@ -137,7 +137,10 @@ def _severity(context: Context, process: Process, port: Port, state: PortState) 
 
 
 def _unset_master_port(context: Context, process: Process, used: set[int]) -> list[Finding]:
-    """`0` and `auto` are meant as "any free port", which torch itself does not understand."""
+    """Report a MASTER_PORT that is no port.
+
+    `0` and `auto` are meant as "any free port", which torch itself does not understand.
+    """
     setting = process.env.get("MASTER_PORT")
     text = known(setting)
     if setting is None or not text or (re.fullmatch(r"\s*[0-9]{1,5}\s*", text) and 0 < int(text) < 65536):

@@ -33,7 +33,7 @@ def judge_contents(target: Target, server: Server) -> list[Finding]:
 
 
 def served_model(target: Target, server: Server) -> tuple[str | None, Model | None]:
-    """Its name, which TRL's server shows only in its command line, and its files where they are here."""
+    """The served model's name, which TRL's server shows only in its command line, and its files where they are here."""
     name, folder, env = server.model, target.process.cwd, target.env
     for listener in target.listeners():
         import psutil
@@ -156,7 +156,7 @@ def _gpus(target: Target, server: Server) -> Iterator[Finding]:
 
 
 def _server_gpus(target: Target, server: Server) -> tuple[list[Gpu], str]:
-    """Those that its workers are on, and how we know."""
+    """The GPUs that the server's workers are on, and how we know."""
     cards, listener = target.context.host.gpus().gpus, target.listeners()[0]
     family = with_descendants(one.pid for one in target.listeners() if one.pid) if shares_the_hosts_pids() else set()
     if held := [gpu for gpu in cards if any(pid in family for pid, _ in gpu.processes)]:

@@ -47,7 +47,7 @@ class Contact:
 
 
 def contact(target: Target) -> Contact:
-    """With --wait, it tries until the server is up, and says meanwhile why it isn't."""
+    """Call the server. With --wait, try until it is up, and say meanwhile why it isn't."""
     context = target.context
     patience = PATIENCE_S if target.should_be_up else _GUESS_PATIENCE_S
     waiting = context.deadline.within(context.options.wait if target.should_be_up else 0, share=0.8)
@@ -100,7 +100,10 @@ def judge_contact(target: Target, found: Contact) -> list[Finding]:
 
 
 def _dead_engine(target: Target, found: Survey) -> Finding | None:
-    """Not asked of a job under way, whose model is in pieces during each update."""
+    """Report an engine that can't run its model.
+
+    A job under way is not asked, since its model is in pieces during each update.
+    """
     server = None if target.context.options.mid_job else found.server
     if not (server and (failed := failed_forward_pass(found.client, server))):
         return None

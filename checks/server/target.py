@@ -78,7 +78,7 @@ class Target:
         return [owner for owner in inspect_port(self.port).owners if owner.pid] if self.is_local else []
 
     def expectation(self) -> Expectation | None:
-        """None where nothing says how the trainer will send its weights."""
+        """The kind of server that the trainer needs; None where nothing says how it will send its weights."""
         process, own = self.process, frameworks().get(self.process.framework or "")
         stated = kind_for(process.sync.protocol) if process.sync else None
         for framework in [own] if own else frameworks().values():
@@ -94,7 +94,7 @@ class Target:
         return None if self.context.job.container else self.context.python.version(package)
 
     def softened(self, finding: Finding) -> Finding:
-        """Only a server that the job surely needs, as it is now, can fail it."""
+        """Lower a failure to a warning, unless the job surely needs the server as it is now."""
         certain = self.should_be_up and not self.process.conditional
         return finding if certain or finding.severity is not Severity.FAIL else replace(finding, severity=Severity.WARN)
 
@@ -104,7 +104,7 @@ class Target:
 
 
 def targets(context: Context) -> tuple[list[Target], list[str]]:
-    """Those that can be called, and why the others can't."""
+    """List the job's rollout servers that can be called, and why the others can't."""
     found: dict[str, Target] = {}
     unknown = []
     for process in context.job.local_processes:

@@ -36,7 +36,7 @@ class Entry:
 
     @cached_property
     def bug(self) -> Bug:
-        """Raises InputError, naming the file and the field."""
+        """Parse the entry. Raises InputError, naming the file and the field."""
         return read_bug(self.id, self.framework, Table.parse(self.text, self.path))
 
     @cached_property

@@ -28,21 +28,21 @@ _SYNTAX = (
 
 
 class Unknown(Exception):
-    """Only running the job could tell."""
+    """A fact that only running the job could tell."""
 
 
 class Facts(Protocol):
     """What is known of one job. Both methods raise Unknown."""
 
     def value(self, name: str) -> object:
-        """None where it is not set."""
+        """The value of a setting; None where it is not set."""
 
     def answer(self, question: str, subject: str) -> bool:
-        """To one of QUESTIONS."""
+        """Answer one of QUESTIONS about the subject."""
 
 
 def holds(condition: str, facts: Facts) -> bool | None:
-    """None where it hangs on something unknown. An empty condition always holds."""
+    """Whether a condition holds; None where it hangs on something unknown. An empty one always holds."""
     try:
         return not condition or bool(_value(_parse(condition), facts))
     except Unknown:
@@ -50,7 +50,7 @@ def holds(condition: str, facts: Facts) -> bool | None:
 
 
 def verify(condition: str) -> None:
-    """Raises ValueError, saying what is wrong with it."""
+    """Check that a condition is valid. Raises ValueError, saying what is wrong with it."""
     try:
         for node in ast.walk(_parse(condition or "True")):
             if not _is_allowed(node):

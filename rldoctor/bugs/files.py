@@ -8,7 +8,7 @@ from .model import Bug, Effect, LogLine, Mark, Range
 
 
 def read_bug(bug_id: str, framework: str, table: Table) -> Bug:
-    """Raises InputError."""
+    """Read a bug from its table. Raises InputError."""
     affects = _ranges(table)
     bug = Bug(
         id=bug_id,

@@ -30,7 +30,7 @@ class Range(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Range":
-        """Raises ValueError."""
+        """Parse a package's range of versions. Raises ValueError."""
         if not (parts := _RANGE.fullmatch(text.replace(" ", ""))):
             raise ValueError(text)
         first, fixed = (Version(bound) if bound else None for bound in parts.group("first", "fixed"))
@@ -68,7 +68,7 @@ class Mark(NamedTuple):
 
 
 def _find(code: str, texts: Mapping[str, str]) -> tuple[str, int] | None:
-    """Formatters change white space and quotes, so neither counts."""
+    """Find the file and line that hold this code. Formatters change white space and quotes, so neither counts."""
     tokens = ("['\"]" if token in "'\"" else re.escape(token) for token in re.findall(r"\w+|\S", code))
     pattern = re.compile(r"\s*".join(tokens))
     for file, text in texts.items():
@@ -78,13 +78,13 @@ def _find(code: str, texts: Mapping[str, str]) -> tuple[str, int] | None:
 
 
 def copied_from(value: object) -> str:
-    """In a workaround, `{name}` stands for the job's own value of that setting. Empty for any other value."""
+    """The setting whose value a workaround copies, which it writes as `{name}`; empty for any other value."""
     found = re.fullmatch(r"\{([\w.]+)\}", str(value))
     return found[1] if found else ""
 
 
 class LogLine(NamedTuple):
-    """As a cause file's signature."""
+    """A line that the bug leaves in a log, in the form of a cause file's signature."""
 
     pattern: str
     example: str

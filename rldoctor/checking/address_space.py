@@ -17,7 +17,10 @@ def tight_limit() -> int | None:
 
 
 def make_threads_small() -> None:
-    """By default each thread reserves 8 MiB for its stack and 64 MiB for a heap of its own."""
+    """Have new threads take little address space.
+
+    By default each thread reserves 8 MiB for its stack and 64 MiB for a heap of its own.
+    """
     import ctypes
 
     threading.stack_size(_STACK)

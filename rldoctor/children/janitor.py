@@ -36,7 +36,10 @@ def end_groups(groups: dict[int, float]) -> None:
 
 
 def end_marked(marker: bytes) -> list[int]:
-    """Descendants that left their process group still carry this run's random marker in their environment."""
+    """Kill the processes that carry the marker, and return their pids.
+
+    Descendants that left their process group still carry this run's random marker in their environment.
+    """
     ended = []
     for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
         try:

@@ -55,7 +55,10 @@ def signal_name(number: int) -> str:
 
 
 class Probe:
-    """Events come over a pipe of their own, so whatever an import prints cannot garble them. Raises OSError."""
+    """A script that runs in the job's Python, and reports events.
+
+    Events come over a pipe of their own, so whatever an import prints cannot garble them. Raises OSError.
+    """
 
     def __init__(
         self,
@@ -96,7 +99,7 @@ class Probe:
             self.child.process.stdin.write(json.dumps(message).encode() + b"\n")
 
     def next_event(self, deadline: Deadline) -> Event | None:
-        """None once the probe has ended or the time is up."""
+        """Wait for the next event; None once the probe has ended or the time is up."""
         while not self.ended:
             gone = self.child.process.poll() is not None  # its own children may keep the pipe open
             try:

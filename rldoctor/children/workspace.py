@@ -92,7 +92,10 @@ class Workspace:
         pass_fds: Sequence[int] = (),
         grace_s: float = 0,
     ) -> Child:
-        """Raises OSError. With `grace_s`, the child gets SIGTERM and that long to tidy up before it is killed."""
+        """Start a child that ends with the workspace.
+
+        Raises OSError. With `grace_s`, the child gets SIGTERM and that long to tidy up before it is killed.
+        """
         # setproctitle, which vLLM and Ray use, would otherwise overwrite the marker.
         env = {**env, MARKER: self._token, "SPT_NOENV": "1", "PYTHONDONTWRITEBYTECODE": "1"}
         with self._lock:

@@ -111,7 +111,7 @@ def run_with_progress(settings: Mapping[str, Any]) -> CheckReport:
 
 
 def deliver(report: CheckReport, settings: Mapping[str, Any], stream: TextIO | None) -> None:
-    """With --output, the chosen format goes to the file and people still get the text."""
+    """Print or write the report. With --output, the chosen format goes to the file and people still get the text."""
     chosen, output = settings.get("format", "text"), settings.get("output")
     asked_for = [*settings.get("only", ()), *(check for option, check in _ASKS_FOR.items() if settings.get(option))]
     text = partial(check_text.render, report, verbose=settings.get("verbose", False), asked_for=asked_for)

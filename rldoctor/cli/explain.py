@@ -46,7 +46,7 @@ def _render(explanation: Explanation, form: str) -> str:
 
 @contextlib.contextmanager
 def _progress_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, and only once reading has taken a while."""
+    """Give a callback that draws a bar: on a terminal, and only once reading has taken a while."""
     started = time.monotonic()
     update: Callable[[int, int], None] | None = None
     with contextlib.ExitStack() as stack:

@@ -14,7 +14,10 @@ _PARTS = [part for parts in HOOKS.values() for part in parts if part]
 
 
 class _KeepsTheJob(click.Command):
-    """click drops the `--`, and with it the line between check's options and the job."""
+    """A command that keeps what follows `--` apart.
+
+    click drops the `--`, and with it the line between check's options and the job.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)

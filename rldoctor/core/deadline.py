@@ -27,12 +27,15 @@ class Deadline:
         return self.remaining == 0
 
     def within(self, seconds: float, share: float = 1.0) -> "Deadline":
-        """At most `seconds` from now, and at most `share` of the time that is left."""
+        """A nearer deadline: at most `seconds` from now, and at most `share` of the time that is left."""
         return Deadline.after(min(seconds, self.remaining * share))
 
 
 def call_within(deadline: Deadline, function: Callable[[], T]) -> T:
-    """Raises TimeoutError and abandons the thread, so it suits only calls that hold nothing, like a name lookup."""
+    """Call a function in a thread, and raise TimeoutError at the deadline.
+
+    The thread is then abandoned, so this suits only calls that hold nothing, like a name lookup.
+    """
     results: queue.SimpleQueue[tuple[T] | Exception] = queue.SimpleQueue()
 
     def work() -> None:

@@ -19,7 +19,7 @@ class Severity(Word):
 
 
 class Status(Word):
-    """In order of precedence."""
+    """What a check comes to, in order of precedence."""
 
     FAIL = "fail"
     ERROR = "error"
@@ -42,7 +42,9 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Finding:
-    """`message` says what was found and what it will break. `fix` says what to do, each command on its own line.
+    """One thing that a check found.
+
+    `message` says what was found and what it will break. `fix` says what to do, each command on its own line.
 
     `exports` holds the variables that mend it safely, for `rldoctor fix`.
     """

@@ -123,7 +123,7 @@ def _is_secret(name: str, value: str, may_be_prose: bool) -> bool:
 
 
 def _looks_random(value: str) -> bool:
-    """It has a long run of letters mixed with digits, which `model.layers.0.weight` has not."""
+    """Whether it has a long run of letters mixed with digits, which `model.layers.0.weight` has not."""
     return any(not (run.isalpha() or run.isdigit()) for run in re.findall(r"[A-Za-z0-9]{12,}", value))
 
 

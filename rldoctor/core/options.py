@@ -17,7 +17,7 @@ class Level(Word):
 
 @dataclass(frozen=True)
 class Options:
-    """Each field is the flag of the same name; repeatable flags are in the plural."""
+    """What a run is asked to do. Each field is the flag of the same name; repeatable flags are in the plural."""
 
     command: tuple[str, ...] = ()
     script: str | None = None

@@ -22,7 +22,7 @@ def safe(text: str) -> str:
 
 
 def one_line(text: str, limit: int = 300) -> str:
-    """Masked first, since a secret that is cut in two is no longer recognised."""
+    """Fit text on one short line. It is masked first, since a secret that is cut in two is no longer recognised."""
     text = " ".join(safe(text[: limit + 4000]).split())
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
@@ -32,7 +32,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def listing(items: Iterable[object], last: str = "and") -> str:
-    """`a, b and c`."""
+    """Join items as `a, b and c`."""
     words = [str(item) for item in items]
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 

@@ -19,7 +19,7 @@ _MARKED = ("utf-8-sig", "utf-16", "utf-32")
 
 @dataclass(frozen=True)
 class TextFile:
-    """`text` has plain line feeds; the other fields say how the file was saved."""
+    """A file's text, with plain line feeds, and how the file was saved."""
 
     text: str
     encoding: str
@@ -28,7 +28,10 @@ class TextFile:
 
 
 def read_text_file(path: str | Path, limit: int = DEFAULT_LIMIT, *, allow_pipe: bool = False) -> TextFile:
-    """Raises InputError. A pipe may never end, so it is read only where the user named it."""
+    """Read a text file, however it was saved.
+
+    Raises InputError. A pipe may never end, so it is read only where the user named it.
+    """
     try:
         mode = os.stat(path).st_mode
         if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or allow_pipe):
@@ -66,7 +69,7 @@ def readable_twice(path: str) -> Iterator[str]:
 
 
 def encoding_of(start: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, told from a file's first bytes."""
+    """Tell UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, from a file's first bytes."""
     return json.detect_encoding(start)
 
 

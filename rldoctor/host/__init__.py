@@ -25,7 +25,7 @@ class Host:
         self._facts: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, read: Callable[[], T]) -> T:
-        """Checks that ask for the same fact side by side share one reading."""
+        """Read a fact once, so that checks that ask for it side by side share one reading."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._facts:
                 self._facts[key] = read()

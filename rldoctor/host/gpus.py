@@ -78,7 +78,7 @@ class Gpu:
 
     @property
     def usable(self) -> bool:
-        """Free and sound, so a probe may open a CUDA context on it."""
+        """Whether it is free and sound, so that a probe may open a CUDA context on it."""
         faulty = self.unreadable or self.repair_pending or self.repair_failed or self.prohibited
         return not (self.occupied or faulty)
 

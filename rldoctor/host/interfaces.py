@@ -41,7 +41,7 @@ class Address:
 
     @property
     def outward(self) -> bool:
-        """Other machines can be expected to reach it."""
+        """Whether other machines can be expected to reach it."""
         return self.running and not (self.loopback or self.link_local or self.for_guests)
 
     def __str__(self) -> str:

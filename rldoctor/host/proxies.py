@@ -70,7 +70,7 @@ def _curl_exempts(host: str, port: int | None, entries: list[str]) -> bool:
 
 
 def exemption(hosts: Iterable[str], env: Mapping[str, str]) -> dict[str, str]:
-    """Both spellings of no_proxy, extended by these hosts. Clients read only one, so an unset one takes the other's."""
+    """Extend both spellings of no_proxy by these hosts. Clients read only one, so an unset one takes the other's."""
     hosts = list(hosts)
     exports = {}
     for name, other in (NO_PROXY, NO_PROXY[::-1]):

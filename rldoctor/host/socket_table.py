@@ -60,7 +60,7 @@ def _bound_only(family: int, port: int) -> Iterator[Socket]:
 
 
 def holders(inodes: Collection[int]) -> dict[int, int]:
-    """For each inode that a visible process holds, the first such pid."""
+    """Map each inode that a visible process holds to the first such pid."""
     wanted = {f"socket:[{inode}]": inode for inode in inodes}
     found: dict[int, int] = {}
     for pid in sorted(int(name) for name in _names("/proc") if name.isdigit()):

@@ -11,7 +11,10 @@ VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class DeviceList:
-    """Indices, or UUID prefixes. `problem` says why the list is shorter than it was written."""
+    """The GPUs that a variable lists, as indices or UUID prefixes.
+
+    `problem` says why the list is shorter than it was written.
+    """
 
     entries: tuple[int, ...] | tuple[str, ...]
     problem: str | None = None

@@ -14,7 +14,7 @@ _EDITED = unknown_text("an earlier step may change what it holds")
 
 @dataclass(frozen=True)
 class Files:
-    """All paths are absolute and normalised."""
+    """What the earlier steps of a script do to files. All paths are absolute and normalised."""
 
     written: Mapping[str, Text] = field(default_factory=dict)
     folders: frozenset[str] = frozenset()
@@ -37,7 +37,7 @@ class Files:
     logins: frozenset[str] = frozenset()
 
     def content(self, path: str) -> Text | None:
-        """None where the script leaves it as it is on disk."""
+        """The text that the script puts in a file; None where it leaves the file as it is on disk."""
         edited = self.configs_edited and path.endswith(CONFIG_SUFFIXES)
         return self.written.get(path, _EDITED if edited else None)
 
@@ -73,7 +73,7 @@ class Files:
         return replace(self.with_edited(configs), configs_edited=True)
 
     def merged(self, other: "Files") -> "Files":
-        """After two branches, of which either may have run."""
+        """The files after two branches, of which either may have run."""
         if other is self:
             return self
         doubtful = unknown_text("whether it does depends on a condition")

@@ -15,7 +15,10 @@ _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("f
 
 
 class Flag(NamedTuple):
-    """`name` has no leading dashes, has underscores for the others, and is in full where a prefix was written."""
+    """One flag of a command, with its values.
+
+    `name` has no leading dashes, has underscores for the others, and is in full where a prefix was written.
+    """
 
     name: str
     spelling: str
@@ -33,13 +36,16 @@ def flag_name(spelling: str) -> str:
 
 
 def is_flag(word: Argument) -> bool:
-    """As argparse sees it: negative numbers and text with spaces are values."""
+    """Whether argparse takes the word for a flag. Negative numbers and text with spaces are values."""
     head = word.text.partition("=")[0]
     return re.fullmatch(r"--?[A-Za-z_]\S*", head) is not None
 
 
 def converted(value: Value[str], convert: Callable[[str], T], kind: str) -> Value[T]:
-    """Text that `convert` refuses becomes unknown: the program may understand more than we do."""
+    """Convert a value's text.
+
+    Text that `convert` refuses becomes unknown: the program may understand more than we do.
+    """
     if value.value is None:
         return Value(None, value.origin, value.why_unknown)
     try:
@@ -131,7 +137,7 @@ class Flags:
         return as_number(value) if value else None
 
     def boolean(self, *names: str, default: bool | None = None) -> Value[bool] | None:
-        """Takes `--x`, `--x false` and `--no-x`."""
+        """Read a switch, given as `--x`, `--x false` or `--no-x`."""
         negated = self.last(*(f"no_{flag_name(name)}" for name in names))
         plain = self.last(*names)
         if negated and (plain is None or plain.position < negated.position):

@@ -252,7 +252,10 @@ class Process:
 
 @dataclass(frozen=True)
 class Job:
-    """Without a recognised command, `processes` holds one that stands for the flags and the environment."""
+    """The processes that a command or a script starts.
+
+    Without a recognised command, `processes` holds one that stands for the flags and the environment.
+    """
 
     processes: tuple[Process, ...]
     python: str

@@ -57,7 +57,7 @@ def without_unset(text: Text) -> Text:
 
 
 def as_bash_sees(text: Text) -> str | None:
-    """With unset variables as empty. None if any of it is unknown."""
+    """The text as bash has it, with unset variables as empty; None if any of it is unknown."""
     joined = with_holes(text)
     if HOLE in joined:
         joined = with_holes(without_unset(text))
@@ -81,7 +81,7 @@ def join(texts: Iterable[Text], separator: str = " ") -> Text:
 
 
 def cut(text: Text, start: int, end: int | None = None) -> Text:
-    """`text[start:end]` by characters, where an unknown stretch counts as one."""
+    """Take `text[start:end]` by characters, where an unknown stretch counts as one."""
     kept = []
     offset = 0
     for piece in text:

@@ -46,7 +46,7 @@ class Argument:
 
 @dataclass(frozen=True)
 class Span:
-    """Steps of a script."""
+    """The steps of a script during which something runs."""
 
     starts: int
     ends: int | None  # it is over by then; None if it is left in the background

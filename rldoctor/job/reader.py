@@ -34,7 +34,7 @@ def read_job(
     cwd: str,
     interpreter: Callable[[str], Interpreter],
 ) -> Job:
-    """Raises InputError."""
+    """Read a command, a script or a job file into a Job. Raises InputError."""
     job_file, parsed = _parse(command, script, env, cwd)
     fallback = python or default_python(env)
 
@@ -90,7 +90,10 @@ def _recognise(launch: Launch, installed: Installed) -> Process:
 
 
 def _job(everything: list[Process], fallback: str) -> Job:
-    """Of the programs that no framework knows, it keeps those that a launcher gives ranks or ports."""
+    """Put the processes together as a Job.
+
+    Of the programs that no framework knows, it keeps those that a launcher gives ranks or ports.
+    """
     others = [process for process in everything if process.role is Role.OTHER]
     scripts = [process for process in others if process.program and process.program.kind != "program"]
     recognised = any(process.framework for process in everything) or (len(everything) > len(others) and not scripts)

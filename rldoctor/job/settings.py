@@ -24,7 +24,10 @@ class Fit(Word):
 
 @dataclass(frozen=True)
 class Release:
-    """`version` is the release whose behaviour is assumed. Short of an exact fit, `doubt` says why."""
+    """The release of a framework that a job is judged by.
+
+    `version` is the release whose behaviour is assumed. Short of an exact fit, `doubt` says why.
+    """
 
     name: str
     version: Version

@@ -14,7 +14,9 @@ _NAME = re.compile(r"[-+]*[a-z][\w.-]*|[A-Z][A-Z\d]*_\w+")
 
 @dataclass(frozen=True)
 class Origin:
-    """`setting` is what the user would edit: `--port`, `MASTER_PORT`, `trainer.nnodes`.
+    """Where a value comes from.
+
+    `setting` is what the user would edit: `--port`, `MASTER_PORT`, `trainer.nnodes`.
 
     For a default, `file` and `line` point at the command that the setting would be added to.
     """

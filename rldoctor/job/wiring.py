@@ -31,7 +31,7 @@ def port_for(process: Process, service: Service) -> Port | None:
 
 
 def listeners(call: Endpoint, processes: Sequence[Process]) -> list[Process]:
-    """Those that may be the one it calls: what is unknown counts as a match."""
+    """List the processes that a call may be meant for: what is unknown counts as a match."""
     address = address_of(call)
     return [
         process
@@ -46,7 +46,7 @@ def may_overlap(one: Process, other: Process) -> bool:
 
 
 def share_a_node(one: Process, other: Process) -> bool:
-    """They are on the same node, and nothing stops one before the other starts."""
+    """Whether both are on the same node, and nothing stops one before the other starts."""
     if not (one.program and other.program) or (one.remote, one.program.node) != (other.remote, other.program.node):
         return False
     return one.program.lifetime.overlaps(other.program.lifetime, surely=True)

@@ -25,7 +25,10 @@ class YamlSyntaxError(InputError):
 
 @dataclass(frozen=True)
 class YamlFile:
-    """`data` holds plain dicts with text keys, lists and scalars. `lines` is by path of keys, as `("a", "b")`."""
+    """A parsed YAML file, with the line of each key.
+
+    `data` holds plain dicts with text keys, lists and scalars. `lines` is by path of keys, as `("a", "b")`.
+    """
 
     file: str | None
     data: dict[str, Any] = field(default_factory=dict)
@@ -76,7 +79,7 @@ def parse_yaml(text: str, file: str | None) -> YamlFile:
 
 
 def _check_depth(source: str) -> None:
-    """libyaml's composer recurses in C, where too deep a file would crash the process."""
+    """Refuse too deep or too large a file: libyaml's composer recurses in C, and would crash the process."""
     import yaml
 
     depth = 0

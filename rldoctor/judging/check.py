@@ -28,7 +28,7 @@ _HUB_S = 30
 
 @dataclass(frozen=True)
 class Outcome:
-    """`summary` is one line: what was proven, or why nothing was."""
+    """What a check returns. `summary` is one line: what was proven, or why nothing was."""
 
     summary: str
     findings: Sequence[Finding] = ()
@@ -41,7 +41,7 @@ class Outcome:
 
     @classmethod
     def skip(cls, why: str, findings: Sequence[Finding] = ()) -> "Outcome":
-        """Nothing was tested. Say why, and how to make the check run."""
+        """The outcome where nothing was tested. Say why, and how to make the check run."""
         return cls(why, findings, baseline=Status.SKIP)
 
     @classmethod
@@ -86,7 +86,7 @@ class Context:
         return None if model is None or is_edited(model, process) else model
 
     def model_named(self, process: Process, name: str) -> "Model | None":
-        """From a folder or the hub's cache, as it is now; failing that, from the `hub_copy`."""
+        """Read a model from a folder or the hub's cache, as it is now; failing that, from the `hub_copy`."""
         from ..models.finder import model_for, read_model
 
         if model := model_for(process, name):

@@ -42,7 +42,10 @@ def more_gpus(process: Process, needed: int, source: Evidence) -> str:
 
 
 def device_edit(process: Process, devices: Sequence[int]) -> str:
-    """accelerate's `gpu_ids` overwrites the variable, so where that is given it is what to edit."""
+    """Spell the edit that shows a process these GPUs.
+
+    accelerate's `gpu_ids` overwrites the variable, so where that is given it is what to edit.
+    """
     setting, listed = process.env.get(VISIBLE_DEVICES), ",".join(map(str, devices[:MOST_LISTED]))
     if setting and "gpu_ids" in setting.origin.setting.replace("-", "_"):
         return assignment(setting.origin, listed)

@@ -30,7 +30,10 @@ def vllm_version(subject: Subject) -> Version | None:
 
 
 def worker_variable(subject: Subject, name: str) -> Value[str] | None:
-    """Ray's workers get the environment of `ray start`, under the job's runtime environment."""
+    """A variable as the engine's workers have it.
+
+    Ray's workers get the environment of `ray start`, under the job's runtime environment.
+    """
     process = subject.process
     head = ray_head_of(process, subject.processes) if process.placement_groups else None
     return process.runtime_env.get(name) or (head or process).env.get(name)

@@ -94,11 +94,11 @@ class Subject:
 
     @property
     def earlier(self) -> list[Process]:
-        """Those that the script starts before this one."""
+        """The processes that the script starts before this one."""
         return list(itertools.takewhile(lambda other: other is not self.process, self.processes))
 
     def afresh(self) -> "Subject":
-        """With nothing read yet, for a rule that judges several things in turn."""
+        """A copy with nothing read yet, for a rule that judges several things in turn."""
         return Subject(self.context, self.process, self._rule)
 
     def does(self, behaviour: Behaviour) -> bool:
@@ -144,7 +144,7 @@ class Subject:
         return self.need(value)
 
     def model(self, name: Value[str] | None = None) -> Model:
-        """By default the process's own."""
+        """Read the model of that name, by default the process's own."""
         name = name or self.process.model
         if name is None:
             raise Inapplicable

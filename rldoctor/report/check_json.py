@@ -22,7 +22,7 @@ def render(report: CheckReport) -> str:
 
 
 def to_document(report: CheckReport) -> dict[str, Any]:
-    """Secrets are masked in it."""
+    """Turn a report into its JSON document, with secrets masked."""
     document: dict[str, Any] = {
         "schema": SCHEMA,
         "status": report.status,
@@ -75,7 +75,10 @@ def _cleaned(value: Any, name: str = "") -> Any:
 
 
 def from_document(document: Mapping[str, Any]) -> CheckReport:
-    """Raises KeyError, TypeError or ValueError for something that is not such a document."""
+    """Turn a JSON document back into a report.
+
+    Raises KeyError, TypeError or ValueError for something that is not such a document.
+    """
     return CheckReport(
         [_read_check(check) for check in document["checks"]],
         job=tuple(ProcessRow(**row) for row in document.get("job", ())),

@@ -56,7 +56,7 @@ def render(
 
 
 def render_failures(checks: Sequence[CheckResult], colour: bool, width: int) -> str:
-    """Only what failed, for showing while other checks still run."""
+    """Render only what failed, for showing while other checks still run."""
     return "\n\n".join(_problems(checks, Severity.FAIL, _View(colour, width)))
 
 
@@ -79,7 +79,7 @@ def verdict(report: CheckReport) -> str:
 
 
 def job_cells(rows: Sequence[ProcessRow]) -> list[list[str]]:
-    """Headings and rows, without the columns that are empty."""
+    """The headings and rows of the job's table, without the columns that are empty."""
     table = [_JOB_HEADINGS, *(astuple(row) for row in rows)]
     columns = [column for column in zip(*table, strict=True) if any(column[1:])]
     return [[one_line(cell, 70) for cell in row] for row in zip(*columns, strict=True)]
@@ -156,7 +156,7 @@ def _check_lines(check: CheckResult, id_width: int, view: _View) -> Iterator[str
 
 
 def _problems(checks: Sequence[CheckResult], severity: Severity, view: _View) -> Iterator[str]:
-    """Each finding of that severity, but only the first few of a long run with one cause."""
+    """Render each finding of that severity, but only the first few of a long run with one cause."""
     for check in checks:
         findings = (finding for finding in check.findings if finding.severity is severity)
         for cause, run in groupby(findings, key=lambda finding: finding.cause):

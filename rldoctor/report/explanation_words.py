@@ -13,7 +13,7 @@ def no_failure(explanation: Explanation) -> str:
 
 
 def whereabouts(diagnosis: Diagnosis) -> str:
-    """`First in rank 3, on gpu-07, during rollout.`"""
+    """Say where it failed first, as in `It failed first in rank 3, on gpu-07, during rollout.`"""
     parts = [
         diagnosis.process and f"in {diagnosis.process}",
         diagnosis.host and f"on {diagnosis.host}",

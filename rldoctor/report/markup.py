@@ -23,7 +23,7 @@ _STYLES = {
 
 
 def width(stream: TextIO | None = None) -> int:
-    """Of the terminal that this stream, by default standard output, leads to. COLUMNS overrides it."""
+    """The width of the terminal that this stream, by default standard output, leads to. COLUMNS overrides it."""
     columns = 0
     with contextlib.suppress(OSError, ValueError, AttributeError):
         columns = os.get_terminal_size((stream or sys.stdout).fileno()).columns
@@ -31,7 +31,7 @@ def width(stream: TextIO | None = None) -> int:
 
 
 def paint(text: str, style: str, colour: bool) -> str:
-    """`style` is one or more of the names above, such as "bold red"."""
+    """Colour text. `style` is one or more of the names above, such as "bold red"."""
     codes = ";".join(_STYLES[name] for name in style.split())
     return f"\x1b[{codes}m{text}\x1b[0m" if colour and text and codes else text
 
@@ -44,7 +44,7 @@ def wrap(text: str, width: int, indent: str | int = "") -> str:
 
 
 def located(evidence: Evidence) -> str:
-    """`file:line: text`, as editors and terminals know it."""
+    """Write evidence as `file:line: text`, as editors and terminals know it."""
     place = ":".join(str(part) for part in (evidence.file, evidence.file and evidence.line) if part)
     return f"{place}: {evidence.text}" if place else evidence.text
 
@@ -57,6 +57,6 @@ def escape_markdown(text: str) -> str:
 
 
 def code_block(text: str, language: str = "text") -> str:
-    """Fenced by more backticks than the text has in a row."""
+    """Fence text with more backticks than it has in a row."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

@@ -7,7 +7,7 @@ from ..core.errors import InputError
 
 
 def require_writable(path: str) -> None:
-    """Asked before the checks run, so that a typing mistake doesn't cost their time."""
+    """Refuse an --output that can't be written before the checks run, so that a typo doesn't cost their time."""
     folder = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path):
         raise InputError(f"--output {path}: is a folder")
@@ -27,7 +27,7 @@ def write_report(path: str, text: str) -> None:
 
 
 def _can_be_replaced(path: str) -> bool:
-    """Not a device or a pipe, nor a file that is mounted in, as Kubernetes' termination log is."""
+    """Whether it can be replaced: not so a device, a pipe, or a mounted file like Kubernetes' termination log."""
     if not os.path.exists(path):
         return True
     folder = os.path.dirname(os.path.realpath(path))

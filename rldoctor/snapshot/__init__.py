@@ -29,7 +29,7 @@ _VARIABLES = re.compile(
 
 
 def snapshot(context: Context) -> Snapshot:
-    """Taken once for a run. Empty if the files did not answer in time."""
+    """Record the job and its machine, once for a run; empty if the files did not answer in time."""
 
     def take() -> Snapshot:
         try:
@@ -54,7 +54,7 @@ def _take(context: Context) -> Snapshot:
 
 
 def _looks_at_gpus(context: Context) -> bool:
-    """Asking a sick driver can take long, so a run that leaves the GPUs out is spared that."""
+    """Whether to record the GPUs. Asking a sick driver can take long, so a run that leaves them out is spared that."""
     options = context.options
     checked = "gpus" not in options.skip and (not options.only or "gpus" in options.only)
     return context.reaches(Level.QUICK) and (checked or options.baseline is not None)

@@ -22,7 +22,7 @@ _MOST_FILES = 8
 
 
 def fingerprints(process: Process) -> dict[str, str]:
-    """By what each is of. Nothing is listed for what is not on this machine."""
+    """Fingerprint the model, data and code of a process, by name. What is not on this machine is left out."""
     groups: dict[str, Iterable[Path]] = {}
     if model := model_on_disk(process):
         groups = {part: [f for name in names for f in model.folder.glob(name)] for part, names in _MODEL_PARTS.items()}
@@ -36,7 +36,7 @@ def fingerprints(process: Process) -> dict[str, str]:
 
 
 def _fingerprint(paths: Iterable[Path]) -> str:
-    """Of the contents alone, so that a copy has the same one. Of many files, only the first few are read."""
+    """Hash the files' contents alone, so that a copy has the same hash. Of many files, only the first few are read."""
     digest = hashlib.sha256()
     try:
         files = sorted(filter(os.path.isfile, paths))
@@ -49,7 +49,7 @@ def _fingerprint(paths: Iterable[Path]) -> str:
 
 
 def _sample(path: Path) -> bytes:
-    """All of a small file, and a few evenly spaced pieces of a large one."""
+    """Read all of a small file, and a few evenly spaced pieces of a large one."""
     with open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         if size <= _WHOLE_BYTES:

@@ -27,7 +27,7 @@ def _version(package: Package) -> str:
 
 
 def checkouts(python: Interpreter, processes: Sequence[Process]) -> dict[str, dict[str, str]]:
-    """By package, its commit and, unless pip fetched it itself, the checkout's folder."""
+    """Give each package that is built from source its commit and, unless pip fetched it itself, its folder."""
     found = {name: source for name, package in python.packages.items() if (source := _source(package))}
     return found | dict(_in_job_folders(processes))
 

@@ -23,5 +23,5 @@ def broke_in_our_code(log: str) -> bool:
 
 
 def comes_from_the_transport(error: str) -> bool:
-    """`error` is an exception's type and text."""
+    """Whether an error, given as an exception's type and text, is the transport's."""
     return bool(_FROM_THE_TRANSPORT.match(error)) and not _NCCL_MISUSED.search(error)

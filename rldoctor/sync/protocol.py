@@ -58,7 +58,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Update:
-    """If anything fails after `begin`, each call of `recover` is made."""
+    """The calls that load new weights into a server.
+
+    If anything fails after `begin`, each call of `recover` is made.
+    """
 
     steps: Sequence[Step]
     begin: Sequence[Call] = ()
@@ -87,7 +90,7 @@ class Sample:
 
     @classmethod
     def of(cls, tokens: object, logprobs: object) -> "Sample | None":
-        """None unless the reply held what it should."""
+        """Make a sample of a reply's fields; None unless they hold what they should."""
         if not (isinstance(tokens, list) and isinstance(logprobs, list) and (tokens or logprobs)):
             return None
         if not all(type(value) in (int, float) and abs(value) < 1e30 for value in logprobs):
@@ -131,7 +134,7 @@ class Protocol(ABC):
 
     @abstractmethod
     def release(self, group: Group) -> Call | None:
-        """None where this release has no way to."""
+        """The call that has the server leave the group; None where this release has none."""
 
     @abstractmethod
     def completion(self) -> Call: ...

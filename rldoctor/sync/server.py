@@ -61,7 +61,7 @@ def address_flags(host: str | None, port: int) -> str:
 
 @dataclass(frozen=True)
 class Server:
-    """None is unknown."""
+    """What a running server tells of itself. None is unknown."""
 
     kind: Kind
     version: Version | None = None

@@ -75,7 +75,10 @@ class Stopwatch:
 def start_sender(
     workspace: Workspace, python: str, transport: Transport, env: Mapping[str, str], *, careful: bool
 ) -> Iterator[Probe]:
-    """Its imports take seconds, so start it early. A `careful` one is let to tidy up. Raises OSError."""
+    """Start the probe that sends weights; early, since its imports take seconds.
+
+    A `careful` one is given time to tidy up. Raises OSError.
+    """
     sender = Probe(workspace, python, "sync_sender", {"transport": transport}, env, grace_s=_GRACE_S * careful)
     try:
         yield sender
@@ -84,7 +87,10 @@ def start_sender(
 
 
 class Session:
-    """Each method raises StageFailed. By then the server is put right and the group released, if that could be."""
+    """One transfer of weights to a server, stage by stage.
+
+    Each method raises StageFailed. By then the server is put right and the group released, if that could be.
+    """
 
     def __init__(self, protocol: Protocol, group: Group, client: Client, sender: Probe, watch: Stopwatch) -> None:
         self.protocol, self.group, self.watch = protocol, group, watch

@@ -15,7 +15,10 @@ SESSIONS, REPLICAS = "/begin_weight_update", "replicas or pipeline stages"
 
 
 def has_sessions(client: Client) -> bool:
-    """Later releases take weights only between a begin and an end. 405 says that the route is there, and wants POST."""
+    """Whether it takes weights only between a begin and an end, as later releases do.
+
+    405 says that the route is there, and wants POST.
+    """
     return client.ask(SESSIONS).status == 405
 
 

@@ -11,7 +11,10 @@ from .web import PATIENCE_S, Client, NoReply, Reply, knock
 
 @dataclass(frozen=True)
 class Survey:
-    """With neither `server` nor `failure`, `reply` shows an error, or a server of a kind that we don't know."""
+    """What answers at a server's address.
+
+    With neither `server` nor `failure`, `reply` shows an error, or a server of a kind that we don't know.
+    """
 
     client: Client
     reply: Reply | None = None
@@ -20,7 +23,7 @@ class Survey:
 
     @property
     def is_up(self) -> bool:
-        """Waiting longer would change nothing."""
+        """Whether it has answered, so that waiting longer would change nothing."""
         return self.failure is None and self.reply is not None and self.reply.status < 500
 
     def __str__(self) -> str:

@@ -43,7 +43,10 @@ class VllmServer(Protocol):
 
 
 class VllmNative(VllmServer):
-    """`packed` and `is_checkpoint_format` have moved between bodies; we leave both at their defaults."""
+    """The protocol of vLLM's own weight-transfer routes.
+
+    `packed` and `is_checkpoint_format` have moved between bodies; we leave both at their defaults.
+    """
 
     title = "vLLM's weight-transfer routes"
 

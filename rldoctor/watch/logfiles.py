@@ -74,7 +74,7 @@ class LogFile:
 
 @contextlib.contextmanager
 def _open(path: str) -> Iterator[tuple[int, os.stat_result]]:
-    """Raises OSError for all but a regular file: reading a pipe would take the job's data."""
+    """Open a regular file. Raises OSError for any other, since reading a pipe would take the job's data."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError(f"{path} is not a regular file")
     with open(path, "rb", buffering=0) as file:
@@ -130,7 +130,10 @@ class LogFiles:
         return any(fnmatchcase(path, pattern) and path not in before for pattern, before in self._patterns.items())
 
     def written(self) -> list[LogFile]:
-        """After the job's end. A process may have died before it was seen, so a new file of a fitting name counts."""
+        """List the files that the job wrote to, after its end.
+
+        A process may have died before it was seen, so a new file of a fitting name counts.
+        """
         for pattern, before in self._patterns.items():
             if not any(fnmatchcase(path, pattern) for path in self._files):
                 for path in sorted(set(glob.glob(pattern)) - before):

@@ -19,7 +19,10 @@ _BAR = re.compile(rb"\| *([\d.]{1,12}[kMG]?/[\d.]{1,12}[kMG]?) \[\d")
 
 
 class Lookout:
-    """Until the job has shown progress, any output is a sign of life. From then on only progress or a moving bar is."""
+    """Watches a job's output for trouble and for signs of life.
+
+    Until the job has shown progress, any output is a sign of life. From then on only progress or a moving bar is.
+    """
 
     def __init__(self, cause_folders: Sequence[str], on_trouble: Callable[[Diagnosis], None]) -> None:
         self.has_progressed = False
@@ -53,7 +56,7 @@ class Lookout:
             self._spare_s -= time.thread_time() - started
 
     def _a_bar_moved(self, block: bytes) -> bool:
-        """Validation and saving show no steps. A bar that is only drawn again has not moved."""
+        """Whether a progress bar has moved, and is not only drawn again. Validation and saving show no steps."""
         new = [position for position in set(_BAR.findall(block[-4096:])) if position not in self._bar_positions]
         self._bar_positions += new
         return bool(new)

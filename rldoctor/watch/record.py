@@ -78,7 +78,7 @@ def _bring(file: LogFile, place: Path) -> int | None:
 
 
 def _ray_logs(since: float) -> list[str]:
-    """This user's, and written to since then."""
+    """List this user's Ray logs that were written to since then."""
     root = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
     found = []
     for pattern in _RAY_LOGS:

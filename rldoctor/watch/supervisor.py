@@ -43,7 +43,10 @@ class Exit:
 
 
 class Supervisor:
-    """`on_output` gets a stream's number and each block that is relayed. `on_tick` gets the job's pid, often."""
+    """Runs the job, and relays its output and signals.
+
+    `on_output` gets a stream's number and each block that is relayed. `on_tick` gets the job's pid, often.
+    """
 
     def __init__(
         self, on_output: Callable[[int, bytes], None], on_tick: Callable[[int], None], say: Callable[[str], None]
@@ -60,7 +63,7 @@ class Supervisor:
         return {stream: path_of(stream) for stream in self._streams if stream not in self._ends}
 
     def run(self, command: Sequence[str], env: Mapping[str, str], on_start: Callable[[int], None]) -> Exit:
-        """Raises OSError if the command cannot be started."""
+        """Run the command to its end. Raises OSError if it cannot be started."""
         signals = SignalForwarder(self._resize)
         try:
             job = start(command, env, self._ends.get(1, 1), self._ends.get(self._streams[-1], 2))

@@ -10,7 +10,10 @@ _LONGEST_HELD_LINE = 1 << 16
 
 
 class Transcript:
-    """Keeps the first part and the last two. A disk that fills up ends the transcript and nothing else."""
+    """A copy of the job's output, of which the first part and the last two are kept.
+
+    A disk that fills up ends the transcript and nothing else.
+    """
 
     def __init__(self, folder: Path, part_bytes: int = PART_BYTES) -> None:
         self._folder = folder
@@ -27,7 +30,7 @@ class Transcript:
         return self._folder / f"output-{part}.log"
 
     def add(self, stream: int, block: bytes) -> None:
-        """Only whole lines are written, so that the two streams don't cut into each other's."""
+        """Add a stream's output. Only whole lines are written, so that the two streams don't cut into each other's."""
         block = self._unfinished.pop(stream, b"") + block
         end = block.rfind(b"\n") + 1
         if len(block) - end < _LONGEST_HELD_LINE:

@@ -33,7 +33,7 @@ def _checking_image(image: str) -> str:
 
 
 def _strings(words: tuple[str, ...]) -> str:
-    """Kubernetes would expand `$(NAME)` in them."""
+    """Write words as a JSON list, with `$` escaped: Kubernetes would expand `$(NAME)` in them."""
     return json.dumps([word.replace("$", "$$") for word in words])
 
 

@@ -88,7 +88,7 @@ def _keep_alive(connection: socket.socket) -> None:
 
 
 def _hang_up(connection: socket.socket) -> None:
-    """Also wakes a thread that waits on it."""
+    """Close a connection, and wake any thread that waits on it."""
     with contextlib.suppress(OSError):
         connection.shutdown(socket.SHUT_RDWR)
     connection.close()

@@ -36,7 +36,7 @@ from .traffic import Listener, call_all
 
 
 def masked(report: CheckReport) -> CheckReport:
-    """Plain data with no secrets, fit to leave this node."""
+    """Copy a report as plain data with no secrets, fit to leave this node."""
     return from_document(to_document(report))
 
 
@@ -45,7 +45,7 @@ def broke(error: Exception) -> Broke:
 
 
 class Agent:
-    """Each order has one reply, and brings its own time limit."""
+    """Carries out the coordinator's orders on one node. Each order has one reply, and brings its own time limit."""
 
     def __init__(self, context: Context, progress: Progress | None = None) -> None:
         self._context, self._progress = context, progress

@@ -36,7 +36,10 @@ class Briefing(Order[Done]):
 
 
 def options_for_node(options: Options, rank: int, skip: Sequence[str] = ()) -> Options:
-    """`only` is spelled out, and may be empty. A real server is sent weights by one node alone."""
+    """The options that a node runs with.
+
+    `only` is spelled out, and may be empty. A real server is sent weights by one node alone.
+    """
     if rank and options.broadcast:
         skip = (*skip, "broadcast")
     only = tuple(check.id for check in select_checks(options.only, options.skip) if check.id not in skip)
@@ -48,7 +51,7 @@ def place_variables(rank: int, nodes: int) -> dict[str, str]:
 
 
 def briefings(context: Context, names: Sequence[str], skip: Mapping[str, Sequence[str]]) -> dict[str, Briefing]:
-    """`skip` holds further checks to leave out, by node."""
+    """Prepare what each node is told of the job. `skip` holds further checks to leave out, by node."""
     options = context.options
     ours = {} if options.level is Level.STATIC else inherited(context.host.environ)
     unset = [[name for name in ours if name not in process.env] for process in context.job.processes]
@@ -65,7 +68,7 @@ def briefings(context: Context, names: Sequence[str], skip: Mapping[str, Sequenc
 
 
 def _portable(context: Context, ours: Environment, rank: int, nodes: int) -> Job:
-    """Only the variables that the job itself sets travel; the rest are each node's own."""
+    """The job as a node gets it. Only the variables that the job itself sets travel; the rest are each node's own."""
 
     def may_run_elsewhere(process: Process) -> bool:
         """A batch script's own commands run on its first node, and a step of one node on any."""

@@ -48,7 +48,7 @@ class Facts:
     picks: Sequence[Pick] = ()
 
     def __post_init__(self) -> None:
-        """They may be a stranger's."""
+        """Refuse picks and addresses that are not valid, since they may be a stranger's."""
         picked = [pick.address for pick in self.picks if pick.address]
         if len(self.picks) > len(INTERFACE_VARIABLES) or any(
             pick.library not in INTERFACE_VARIABLES for pick in self.picks

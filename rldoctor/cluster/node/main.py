@@ -17,7 +17,10 @@ _FRAME_BYTES = 700
 
 
 def serve(name: str | None = None) -> None:
-    """With a name, it shares its input and output with other nodes, and each line says whose it is."""
+    """Answer the orders that come on standard input.
+
+    With a name, the node shares its input and output with others, and each line says whose it is.
+    """
     os.environ.pop(MARKER, None)  # the coordinator's: its janitor would end ours before that had cleaned up
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     with open(os.dup(1), "wb") as output, Workspace() as workspace:
@@ -46,13 +49,13 @@ def _obey(receive: Callable[[], bytes], reply: Callable[[object], None], workspa
 
 
 def frames(name: str, line: str) -> list[str]:
-    """srun mixes its tasks' output in pieces of 1 KiB, so a reply goes as short lines that each name their node."""
+    """Cut a reply into short lines that each name their node, since srun mixes its tasks' output in pieces of 1 KiB."""
     starts = range(0, len(line), _FRAME_BYTES)
     return [f"{_FRAME} {name} {'.' if at == starts[-1] else '+'} {line[at : at + _FRAME_BYTES]}" for at in starts]
 
 
 def unframed(lines: Iterable[bytes], names: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Each whole reply of these nodes. Other lines, such as a site's prolog prints, are dropped."""
+    """Join frames into each whole reply of these nodes. Other lines, such as a site's prolog prints, are dropped."""
     replies = {name.encode(): bytearray() for name in names}
     for line in lines:
         words = line.partition(f"{_FRAME} ".encode())[2].removesuffix(b"\n").split(b" ", 2)

@@ -77,7 +77,7 @@ class Listening:
 
 @dataclass(frozen=True)
 class Listen(Order[Listening]):
-    """On an ephemeral port, and on `master_port` if that is free. Callers that know `token` are told `name`."""
+    """Listen on an ephemeral port, and on `master_port` if that is free. Callers that know `token` are told `name`."""
 
     reply, task = Listening, "open a port"
     name: str

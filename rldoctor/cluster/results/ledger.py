@@ -37,7 +37,10 @@ class Ledger:
         self._results[host][result.id] = result
 
     def charge(self, hosts: Iterable[str], check_id: str, summary: str, finding: Finding) -> None:
-        """`summary` replaces the check's own where the finding is the worse news."""
+        """Add a finding to a check's result on each of these hosts.
+
+        `summary` replaces the check's own where the finding is the worse news.
+        """
         if not self.selected(check_id) or finding.cause in self._options.ignore:
             return
         for host in hosts:
@@ -64,7 +67,7 @@ class Ledger:
                 self.record(host, replace(result, status=Status.WARN, findings=findings))
 
     def note(self, check_id: str, text: str, status: Status = Status.SKIP, findings: Sequence[Finding] = ()) -> None:
-        """Something about the cluster as a whole, to follow the merged summary."""
+        """Note something about the cluster as a whole, to follow the merged summary."""
         kept = [finding for finding in findings if finding.cause not in self._options.ignore]
         raised = [Status(finding.severity) for finding in kept if finding.severity is not Severity.INFO]
         self.add(CheckResult(check_id, Status.worst([status, *raised]), text, findings=kept))

@@ -33,7 +33,10 @@ def with_exclusion(finding: Finding, hosts: Sequence[str], exclusion: Exclusion)
 
 @dataclass
 class _Group:
-    """`finding` is that of the first host; the others' may differ from it in detail unless `exact`."""
+    """Hosts that share a finding.
+
+    `finding` is that of the first host; the others' may differ from it in detail unless `exact`.
+    """
 
     finding: Finding
     hosts: list[str]
@@ -103,7 +106,7 @@ def _thin_out(groups: list[_Group], total: int) -> list[_Group]:
 
 
 def _join(groups: list[_Group]) -> list[_Group]:
-    """Only across hosts: the findings of the first host are different faults, and each stays."""
+    """Join groups into one, but only across hosts: the first host's findings are different faults, and each stays."""
     first = groups[0].hosts[0]
     kept = [group for group in groups[1:] if first in group.hosts]
     hosts = dict.fromkeys(host for group in groups for host in group.hosts)

@@ -20,7 +20,10 @@ class Culprits:
 
 
 def isolate(nodes: Sequence[str], run: Round) -> Culprits:
-    """`nodes` have failed as one group. A bad node shows with any partner; a bad link has to be searched for."""
+    """Find the nodes or links to blame, among `nodes` that have failed as one group.
+
+    A bad node shows with any partner; a bad link has to be searched for.
+    """
     if len(nodes) == 2:
         return Culprits(unexplained=[(nodes[0], nodes[1])])
     trials: dict[Pair, bool] = {}

@@ -33,7 +33,7 @@ class Difference:
 
 
 def differences(table: Mapping[str, Mapping[str, str]]) -> dict[str, list[Difference]]:
-    """For each odd node, how it differs."""
+    """Say how each odd node differs from most of the others."""
     found: dict[str, list[Difference]] = {}
     for key in dict.fromkeys(key for row in table.values() for key in row):
         values = {host: row.get(key) for host, row in table.items()}
@@ -181,7 +181,10 @@ def _paths(ledger: Ledger, job: Job, facts: Mapping[str, Facts]) -> None:
 
 
 def compare_clocks(ledger: Ledger, offsets: Mapping[str, tuple[float, float]]) -> None:
-    """Each offset from the coordinator's clock is known only between two bounds."""
+    """Report the nodes whose clocks are off.
+
+    Each offset from the coordinator's clock is known only between two bounds.
+    """
     if len(offsets) < 2:
         return
     ordered = sorted(offsets.values())

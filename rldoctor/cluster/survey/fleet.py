@@ -44,10 +44,10 @@ class Fleet(ABC):
 
     @abstractmethod
     def send(self, name: str, line: str) -> None:
-        """Must not block."""
+        """Send a line to a node, without blocking."""
 
     def deliver(self, name: str, reply: str | bytes | Loss) -> None:
-        """For the threads that listen."""
+        """Hand in a node's reply, from a thread that listens."""
         self._inbox.put((name, reply))
 
     def readmit(self, names: Collection[str]) -> None:
@@ -96,6 +96,6 @@ def _read(line: str | bytes, order: Order[R]) -> R | Loss:
 
 
 def distinct_names(hostnames: Sequence[str]) -> list[str]:
-    """Nodes that share a machine, and so its name, are told apart by their rank."""
+    """Name each node. Those that share a machine, and so its name, are told apart by their rank."""
     shared = {name for name, number in Counter(hostnames).items() if number > 1}
     return [f"{name}/{rank}" if name in shared else name for rank, name in enumerate(hostnames)]

@@ -35,7 +35,7 @@ class Master:
 
 @dataclass(frozen=True)
 class Blame:
-    """Each node with the edges that it accounts for."""
+    """The nodes and links to blame, each node with the edges that it accounts for."""
 
     deaf: dict[str, list[Edge]]  # nobody reaches it
     mute: dict[str, list[Edge]]  # it reaches none of the nodes that others reach
@@ -56,7 +56,7 @@ def blame(sound: Mapping[Edge, bool]) -> Blame:
 
 
 def proven_addresses(heard: Answers) -> dict[str, str]:
-    """For each node, the address at which most of its callers reached it; loopback only if no other did."""
+    """The address at which most of each node's callers reached it; loopback only if no other did."""
     reached: dict[str, Counter[str]] = {}
     for (_, peer), problems in heard.items():
         reached.setdefault(peer, Counter()).update(ip for ip, problem in problems.items() if problem is None)

@@ -16,7 +16,10 @@ _CHECKPOINTING = "actor.gradient_checkpointing_enable"
 
 
 def describe(launch: Launch, settings: Settings, gpus: Value[int] | None, with_actor: tuple[str, ...]) -> Training:
-    """`with_actor` names the roles that share the actor's GPUs."""
+    """Describe the training, for the estimate of its memory.
+
+    `with_actor` names the roles that share the actor's GPUs.
+    """
     sleep, adam_offload = settings.boolean("ds.enable_sleep"), settings.boolean("ds.adam_offload")
     # Sleep moves the optimiser's state away between updates, unless it lives on the CPU anyway.
     sleeps = sleep is not None and sleep.value is not False and known(adam_offload) is False

@@ -67,7 +67,10 @@ def role_gpus(settings: Settings, role: str) -> Value[int] | None:
 
 
 def shares(settings: Settings) -> list[Share]:
-    """As its placement groups divide the cluster. Where that can't be known, one share of unknown size."""
+    """Divide the GPUs among the roles, as its placement groups do.
+
+    Where that can't be known, there is one share of unknown size.
+    """
     roles = active_roles(settings)
     keys = ("train.colocate_all", "train.colocate_actor_ref", "train.colocate_critic_reward", "train.async_enable")
     switches = [settings.boolean(key) for key in keys]

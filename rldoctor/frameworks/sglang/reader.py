@@ -14,7 +14,7 @@ _UNMODELLED = ("json-model-override-args", "cpu-offload-gb", "max-total-tokens",
 
 
 def _own_devices(flags: Flags, env: Environment, workers: int | None) -> Environment:
-    """`--base-gpu-id` and `--gpu-id-step` pick among the visible GPUs; other checks see that as a shorter list."""
+    """Narrow the visible GPUs to those that `--base-gpu-id` and `--gpu-id-step` pick, for other checks to see."""
     flag = flags.last("base-gpu-id", "gpu-id-step")
     if flag is None:
         return {}

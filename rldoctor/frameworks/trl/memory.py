@@ -78,7 +78,7 @@ def _quantized_bits(launch: Launch, settings: Settings, rank: Value[int] | None)
 
 
 def _is_mixed(launch: Launch, settings: Settings) -> bool:
-    """From 0.19, `bf16` is on unless it is turned off."""
+    """Whether it trains in mixed precision. From 0.19, `bf16` is on unless it is turned off."""
     stated = [known(settings.boolean(key)) for key in ("bf16", "fp16")]
     by_default = stated[0] is None and settings.release.since("0.19")
     return any(stated) or by_default or known(launch.mixed_precision) in ("bf16", "fp16")
@@ -100,7 +100,10 @@ def _fused_loss(launch: Launch, settings: Settings) -> Value[bool] | None:
 
 
 def _passes(settings: Settings, training: Training) -> tuple[Pass, ...]:
-    """Log-probabilities are worked out in micro batches of the update's size, so the update stands for them."""
+    """List the passes of a step.
+
+    Log-probabilities are worked out in micro batches of the update's size, so the update stands for them.
+    """
     size, steps = settings.integer("per_device_train_batch_size"), settings.integer("steps_per_generation")
     accumulation = settings.integer("gradient_accumulation_steps")
     update = Pass(
@@ -119,7 +122,10 @@ def _passes(settings: Settings, training: Training) -> tuple[Pass, ...]:
 
 
 def _logit_bytes(settings: Settings, training: Training) -> int:
-    """Only the response's logits are made. Except under DeepSpeed, accelerate turns them into float32."""
+    """The bytes that each logit takes in an update.
+
+    Only the response's logits are made. Except under DeepSpeed, accelerate turns them into float32.
+    """
     under_deepspeed = training.fp32_optimizer and not training.fsdp
     if not under_deepspeed and (training.mixed_precision or known(training.dtype) == "float32"):
         return 16  # the logits, and the gradients of the gather, of each row's logsumexp and of their stack

@@ -22,7 +22,10 @@ _UNSLOTH_DECIDES = ("per_device_train_batch_size", "per_device_eval_batch_size",
 
 
 def _under_unsloth(settings: Settings) -> Settings:
-    """Unsloth rewrites TRL's classes: they take more keys, mend the batch size and bring an engine of their own."""
+    """Put in doubt the settings that Unsloth decides.
+
+    Unsloth rewrites TRL's classes: they take more keys, mend the batch size and bring an engine of their own.
+    """
     decided: Given = {key: Value(None, settings.origin(key), "Unsloth may change it") for key in _UNSLOTH_DECIDES}
     given = {**settings.given, **decided}
     return replace(settings, given=given, refusals=(), own_rules="Unsloth replaces TRL's trainer")

@@ -53,7 +53,7 @@ def _first(value: object) -> object:
 
 class _Kind(Kind):
     def recognise(self, client: Client) -> Server | None:
-        """It tells neither its version nor its model."""
+        """Recognise TRL's server by its routes. It tells neither its version nor its model."""
         for route, key in ((WORLD_SIZE, "world_size"), (TENSOR_PARALLEL_SIZE, "tensor_parallel_size")):
             if size := size_of(client.get(route).json.get(key)):
                 schema = client.ask("/openapi.json").json

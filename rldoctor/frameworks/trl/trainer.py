@@ -91,7 +91,7 @@ def _user_code(text: str, file: str, launch: Launch) -> UserCode | None:
 
 
 def rollout_mode(settings: Settings) -> Value[str] | None:
-    """None without vLLM; else "server", "colocate", or "device" for the GPU of its own that it had before 0.16."""
+    """Where vLLM runs: "server", "colocate", or "device" for the GPU of its own before 0.16. None without vLLM."""
     used = settings.boolean("use_vllm")
     if used is None or used.value is False:
         return None

@@ -77,7 +77,7 @@ class UserCode:
 
     @property
     def copies_config(self) -> bool:
-        """Its config class has the name of TRL's, and is another."""
+        """Whether its config class has the name of TRL's, and is another."""
         return CONFIGS[self.program or ""] in self._own_names
 
     @cached_property
@@ -86,7 +86,7 @@ class UserCode:
 
     @property
     def replaces_trainer(self) -> bool:
-        """It trains with a class of its own, to which the checks in TRL's trainer may not apply."""
+        """Whether it trains with a class of its own, to which the checks in TRL's trainer may not apply."""
         return not self._trainer_calls
 
     @property
@@ -113,7 +113,7 @@ class UserCode:
         return f"{self.file} may run another of its trainers" if len(trainers) > 1 else ""
 
     def parser_use(self) -> ParserUse | None:
-        """None unless the command's flags fill its config."""
+        """How the script parses the command's flags; None unless they fill its config."""
         calls = [call for call in self._calls if last_name(call.func) in _PARSERS]
         parses = [call for call in self._calls if last_name(call.func) in _READS_FLAGS]
         if not calls or all(call.args or keyword(call, "args") for call in parses):
@@ -162,7 +162,7 @@ class UserCode:
         return given | better, ""
 
     def later_changes(self, keys: Collection[str]) -> Given:
-        """Keys that the script assigns to, as in `args.use_vllm = False`."""
+        """The keys that the script assigns to, as in `args.use_vllm = False`, each with an unknown value."""
         changed: Given = {}
         for node in self._nodes:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in keys:
@@ -205,7 +205,7 @@ class UserCode:
 
     @property
     def may_use_adapters(self) -> bool:
-        """By a config of its own, which the `use_peft` flag says nothing of."""
+        """Whether it may add adapters by a config of its own, which the `use_peft` flag says nothing of."""
         names = {last_name(call.func) for call in self._calls}
         passed = self._trainer_argument("peft_config") is not None and "get_peft_config" not in names
         return passed or any("Lora" in name or "Peft" in name or name == "get_peft_model" for name in names)
@@ -278,7 +278,7 @@ class UserCode:
         return None if value is None else Value(value, origin)
 
     def _own_flag(self, node: ast.expr) -> Value[Any] | None:
-        """`args.batch`, where the script's own argparse defines `--batch`."""
+        """The value of `args.batch`, where the script's own argparse defines `--batch`."""
         if not (isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)):
             return None
         source = self._assigned_once.get(node.value.id)

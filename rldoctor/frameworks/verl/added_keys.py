@@ -19,7 +19,10 @@ _ENGINE_KWARGS = f"{_ROLLOUT}.engine_kwargs.vllm."
 
 
 def refused_by_dataclasses(settings: Settings, added: list[str], verl: Definitions) -> Iterator[Refusal]:
-    """verl instantiates each section with a `_target_`, handing it every key (utils/config.py, from 0.6)."""
+    """Refuse the added keys that their section's dataclass has no field for.
+
+    verl instantiates each section with a `_target_`, handing it every key (utils/config.py, from 0.6).
+    """
     for key in added:
         parts = key.split(".")
         sections = (".".join(parts[:length]) for length in range(len(parts) - 1, 1, -1))
@@ -42,7 +45,10 @@ def refused_by_dataclasses(settings: Settings, added: list[str], verl: Definitio
 
 
 def refused_by_vllm(settings: Settings, verl: Definitions, vllm: Definitions) -> Iterator[Refusal]:
-    """verl hands `engine_kwargs.vllm` to vLLM as arguments, but for nulls (workers/rollout/vllm_rollout, from 0.4)."""
+    """Refuse the engine arguments that the installed vLLM lacks.
+
+    verl hands `engine_kwargs.vllm` to vLLM as arguments, but for nulls (workers/rollout/vllm_rollout, from 0.4).
+    """
     given = {key: value for key, value in settings.given.items() if key.startswith(_ENGINE_KWARGS) and value}
     if not (given and known(settings.text(f"{_ROLLOUT}.name")) == "vllm" and vllm.release.installed):
         return

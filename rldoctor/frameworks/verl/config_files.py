@@ -63,7 +63,7 @@ class ConfigFiles:
         return self._root
 
     def find(self, name: str) -> ConfigFile | None:
-        """Raises InputError for a file that does not parse."""
+        """Find a config on the search path. Raises InputError for a file that does not parse."""
         for folder in self._user_folders:
             path = os.path.normpath(os.path.join(folder, f"{name}.yaml"))
             try:

@@ -37,7 +37,7 @@ class Composition:
     _files: int = 0
 
     def load(self, name: str, package: str = "") -> None:
-        """Raises InputError."""
+        """Load a config under `package`, with those that its defaults list names. Raises InputError."""
         self._files += 1
         file = self.find(name) if self._files <= _MOST_FILES else None
         if file is None:
@@ -123,7 +123,10 @@ class Composition:
 
 
 def parse_value(text: str) -> Any:
-    """As far as our rules need Hydra's grammar: null, quotes and flat lists. Numbers stay text."""
+    """Parse an override's value, as far as our rules need Hydra's grammar: null, quotes and flat lists.
+
+    Numbers stay text.
+    """
     text = text.strip()
     if text.lower() == "null":
         return None
@@ -135,7 +138,7 @@ def parse_value(text: str) -> Any:
 
 
 def group_choices(overrides: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """Any override may turn out to name a config group, which only the defaults lists can tell."""
+    """Take each override as the choice of a config group, since only the defaults lists can tell which are."""
     return {key if "@" in key else f"{key}@{key}": option for key, option in overrides}
 
 

@@ -75,7 +75,10 @@ def _is_on(settings: Settings, key: str) -> bool:
 
 
 def _wakes_whole(settings: Settings) -> bool:
-    """From `workers/sharding_manager/`: vLLM wakes in two stages from 0.4, and SGLang from 0.6 or on request."""
+    """Whether the engine takes back its weights and its cache at once.
+
+    From `workers/sharding_manager/`: vLLM wakes in two stages from 0.4, and SGLang from 0.6 or on request.
+    """
     if known(settings.text(f"{_ROLLOUT}.name")) == "sglang":
         return settings.release.before("0.6") and not _is_on(settings, f"{_ROLLOUT}.multi_stage_wake_up")
     return settings.release.before("0.4")
@@ -218,7 +221,10 @@ def _logits(settings: Settings, training: Training, work: Work) -> Logits:
 
 
 def _packed_logits(settings: Settings, trains: bool, entropy: bool) -> Logits:
-    """flash-attn's cross entropy and the compiled entropy add nothing of the logits' size going forward."""
+    """What the logits of packed sequences take.
+
+    flash-attn's cross entropy and the compiled entropy add nothing of the logits' size going forward.
+    """
     is_compiled = known(settings.boolean(f"{_ACTOR}.use_torch_compile")) is not False
     in_chunks = _is_on(settings, f"{_ACTOR}.entropy_from_logits_with_chunking")
     if entropy and not is_compiled and (trains or not in_chunks):

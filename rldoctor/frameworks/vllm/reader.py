@@ -74,7 +74,10 @@ _SHARING = {True: IfBusy.SHARES, False: IfBusy.FAILS}
 
 
 def _read_flags(folder: Path, group: str) -> Group | None:
-    """Errs towards too many: every flag that these files mention, since each release builds its parser anew."""
+    """Read the flags of an installed vLLM.
+
+    It errs towards too many, taking every flag that these files mention, since each release builds its parser anew.
+    """
     files = [folder / "engine/arg_utils.py", folder / "entrypoints/cli/serve.py"]
     parsers = [*folder.glob("entrypoints/*/cli_args.py")]
     if not (parsers and files[0].is_file()):
@@ -102,7 +105,10 @@ def with_long_flags(arguments: Sequence[Argument]) -> list[Argument]:
 
 
 def server_process(launch: Launch, name: str, settings: Settings, vllm: Release | None) -> Process:
-    """`vllm` is the release whose own HTTP server runs; None under another server."""
+    """Describe a server that runs vLLM's engine.
+
+    `vllm` is the release whose own HTTP server runs; None under another server.
+    """
     model = settings.text("model")
     engine = Engine(
         tp=settings.integer("tensor_parallel_size"),
@@ -143,7 +149,7 @@ def _length(text: Value[str] | None) -> Value[int] | None:
 
 
 def _placement(launch: Launch, settings: Settings, engine: Engine) -> tuple[Value[int] | None, Value[int] | None]:
-    """GPUs on each node, and nodes."""
+    """The GPUs that it uses on each node, and the number of nodes."""
     workers = product(
         "TP x PP x DP", engine.tp, engine.pp, engine.dp, settings.integer("prefill_context_parallel_size")
     )

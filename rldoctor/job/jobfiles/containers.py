@@ -22,7 +22,10 @@ _SHELL_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 
 
 def task_of(container: Node, pod: Node, maps: ConfigMaps, cwd: str, given: Environment) -> Task:
-    """`given` holds the variables that an operator adds. Its words are empty where the image decides them."""
+    """Describe what a container runs, with no words where the image decides them.
+
+    `given` holds the variables that an operator adds.
+    """
     env, uncertain = _variables(container, maps)
     env = {**given, **env}
     files = Files(written=dict(_mounted(container, pod, maps)))
@@ -34,14 +37,14 @@ def task_of(container: Node, pod: Node, maps: ConfigMaps, cwd: str, given: Envir
 
 
 def gpus_of(container: Node) -> Value[int] | None:
-    """None where it asks for none, since it may get them in other ways."""
+    """The GPUs that a container asks for; None if it asks for none, since it may get them in other ways."""
     resources = container["resources"]
     asked = (one.integer() for one in (*resources["limits"], *resources["requests"]) if _GPU.fullmatch(one.key))
     return next(asked, None)
 
 
 def _variables(container: Node, maps: ConfigMaps) -> tuple[dict[str, Value[str]], str]:
-    """Its variables, and why it may have more."""
+    """The container's variables, and why it may have more."""
     env: dict[str, Value[str]] = {}
     uncertain = ""
     for source in container["envFrom"]:
@@ -62,7 +65,7 @@ def _variables(container: Node, maps: ConfigMaps) -> tuple[dict[str, Value[str]]
 
 
 def _expanded(text: str, env: Environment) -> str:
-    """With `$(NAME)` replaced as Kubernetes does: a name that is not set stays as it is."""
+    """Replace `$(NAME)` as Kubernetes does: a name that is not set stays as it is."""
 
     def value(found: re.Match[str]) -> str:
         if found[1] is None:

@@ -49,7 +49,7 @@ class Node:
 
     @property
     def line(self) -> int | None:
-        """Of its key, or of the nearest one above it."""
+        """The line of its key, or of the nearest one above it."""
         paths = (self.path[:length] for length in range(len(self.path), 0, -1))
         return next((self.document.lines[path] for path in paths if path in self.document.lines), None)
 
@@ -60,7 +60,7 @@ class Node:
         return Value(int(self.text), self.origin()) if re.fullmatch("[0-9]{1,6}", self.text) else None
 
     def variable(self, name: str, why_unknown: str = _TO_FILL_IN) -> Value[str]:
-        """It as the value of that variable."""
+        """Take it as the value of that variable."""
         if self.data is None or isinstance(self.data, dict | list) or _PLACEHOLDER.search(self.text):
             return Value(None, self.origin(name), why_unknown)
         return Value(self.text, self.origin(name))
@@ -88,7 +88,7 @@ def with_unknowns(piece: Piece, why: str) -> list[Piece]:
 
 
 def documents(source: str, file: str, first_line: int = 1) -> list[Node]:
-    """Each document of a file. Raises InputError."""
+    """Parse each YAML document of a file. Raises InputError."""
     source = "\n" * (first_line - 1) + source
     starts = [0, *(found.start() for found in re.finditer(r"^---(?=\s|$)", source, re.MULTILINE))]
     parts = []

@@ -19,7 +19,10 @@ _OPERATOR_SETS = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "PET_MASTE
 
 
 def read(parts: Sequence[Node], cwd: str) -> JobFile | None:
-    """None if they are not Kubernetes objects. Raises InputError if none of them starts a container."""
+    """Read a manifest; None if these are not Kubernetes objects.
+
+    Raises InputError if none of them starts a container.
+    """
     objects = [one for part in parts for one in (part["items"] or [part]) if one["apiVersion"] and one["kind"]]
     if not objects:
         return None

@@ -25,7 +25,7 @@ _END = "END_OF_THE_CELL"
 
 
 def read(text: str, path: str, cwd: str) -> JobFile:
-    """Raises InputError."""
+    """Read a notebook's cells as one shell script. Raises InputError."""
     shell: list[Piece] = []
     python: list[Piece] = []
     for cell in _code_cells(text, path):
@@ -97,7 +97,7 @@ def _as_shell(sign: str, command: Cell, may_not_run: bool) -> list[Piece]:
 
 
 def _fed_to(program: str, lines: Sequence[Piece], in_background: bool = False) -> list[Piece]:
-    """As a here-document, so that a syntax error stays within its own cell."""
+    """Feed lines to a program as a here-document, so that a syntax error stays within its own cell."""
     if not lines:
         return []
     opening = f"{program} <<'{_END}'{' &' * in_background}\n"

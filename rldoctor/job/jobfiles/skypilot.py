@@ -11,7 +11,7 @@ from .task import JobFile, Task, in_bash
 
 
 def read(documents: Sequence[Node], cwd: str) -> JobFile | None:
-    """None if there is no task among them. Several are a pipeline."""
+    """Read a SkyPilot task, or a pipeline of several; None if the documents hold no task."""
     tasks = [_task(document, cwd) for document in documents if document["run"].text]
     is_task = tasks or any(document["resources"] and document["setup"] for document in documents)
     return JobFile("a SkyPilot task", "sky launch", tasks) if is_task else None

@@ -55,9 +55,10 @@ _MODULES: dict[str, Launcher] = {
 
 
 def launches(script: Script, installed: Callable[[str], Version | None], **place: Any) -> list[Launch]:
-    """In the script's order. What is noticed in the scripts that it calls is added to `script.findings`.
+    """List what a script launches, in its order.
 
-    `place` holds the fields of a Launch that say where the script runs, if not here.
+    What is noticed in the scripts that it calls is added to `script.findings`. `place` holds the fields of a Launch
+    that say where the script runs, if not here.
     """
     context = Context(script, installed)
     try:

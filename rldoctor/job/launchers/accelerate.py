@@ -45,7 +45,7 @@ _REFUSES_BEFORE, _MOVES_SINCE = (1, 8), (1, 10, 1)
 
 
 class _Settings:
-    """Flags, over the config file. Where that can't be read, whatever the flags don't say is unknown."""
+    """accelerate's flags, over its config file. Where that can't be read, whatever the flags don't say is unknown."""
 
     def __init__(self, launch: Launch, flags: Flags, context: Context) -> None:
         self.launch, self.flags, self.context = launch, flags, context

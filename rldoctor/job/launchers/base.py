@@ -31,7 +31,7 @@ class Context:
     changed: dict[str, Text | None] = field(default_factory=dict)
 
     def release(self, package: str, launch: Launch) -> tuple[int, ...] | None:
-        """None where it is not installed, or where the job has packages of its own."""
+        """The installed release of a package; None where there is none, or where the job has packages of its own."""
         version = None if launch.has_own_packages else self.installed(package)
         return version.release if version else None
 
@@ -87,7 +87,7 @@ def with_variables(launch: Launch, variables: Environment) -> Launch:
 
 
 def with_variables_in_doubt(launch: Launch, why: str, *, but: Collection[str] = ()) -> Launch:
-    """Any variable may be set, and those that the script sets may have other values."""
+    """Put a launch's variables in doubt: any may be set, and those that the script sets may have other values."""
     env = {
         name: Value(None, entry.origin, why) if entry.origin.line and name not in (*FIND_PYTHON, *but) else entry
         for name, entry in launch.command.env.items()
@@ -103,7 +103,7 @@ def in_folder(launch: Launch, folder: Value[str] | None) -> Launch:
 
 
 def detached(launch: Launch) -> Launch:
-    """It goes on after its command has returned."""
+    """Mark a launch as going on after its command has returned."""
     spans = tuple(replace(span, ends=None) for span in launch.command.spans)
     return replace(launch, command=replace(launch.command, spans=spans))
 
@@ -114,7 +114,7 @@ def own_node(launch: Launch) -> str:
 
 
 def assignment(word: Argument) -> dict[str, Value[str]]:
-    """`NAME=value` as a variable; empty for any other word."""
+    """Read `NAME=value` as a variable; empty for any other word."""
     match = re.match(r"([A-Za-z_]\w*)=", word.text)
     if not match:
         return {}
@@ -147,7 +147,7 @@ def one_for_each_gpu(launch: Launch, origin: Origin) -> Value[int]:
 
 
 def yaml_in_script(text: Text) -> YamlFile:
-    """For a here-document or an argument, with lines that count from the script's. Raises InputError."""
+    """Parse the YAML of a here-document or an argument, with lines that count from the script's. Raises InputError."""
     start = Argument.of(text)
     marked = with_holes(text).replace(HOLE, UNKNOWN_MARK)
     if re.search(rf"(?m)(?:^|[{{,])\s*[\"']?[\w.-]*{UNKNOWN_MARK}", marked):  # where a key belongs, it may be any keys
@@ -158,5 +158,5 @@ def yaml_in_script(text: Text) -> YamlFile:
 
 
 def is_main_node(rank: Value[int] | None) -> bool:
-    """Or may be."""
+    """Whether this is the node of rank 0, or may be."""
     return not known(rank)

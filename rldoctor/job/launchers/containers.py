@@ -35,7 +35,7 @@ def _assigned(flags: Flags, *names: str) -> dict[str, Value[str]]:
 
 
 def _without_variables(launch: Launch, flags: Flags, *names: str) -> Launch:
-    """Only what `-e NAME` passes on and what `-e NAME=value` sets."""
+    """Drop the variables but those that `-e NAME` passes on and `-e NAME=value` sets."""
     passed = {word.text for flag in flags.all(*names) for word in flag.values}
     env = {name: entry for name, entry in launch.command.env.items() if name in passed} | _assigned(flags, *names)
     uncertain = "the container's --env-file may set it" if flags.has("env-file") else launch.command.env_uncertain

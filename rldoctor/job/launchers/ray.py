@@ -78,7 +78,7 @@ def _starts_ray(launch: Launch) -> bool:
 
 
 def _stopped(started: Launch, stop: Launch) -> Launch:
-    """Ray ends at the first level where the two commands are not in the same job."""
+    """End Ray's lifetime at `ray stop`, on the first level where the two commands are not in the same job."""
     spans = list(started.command.spans)
     for level, (span, now) in enumerate(zip(spans, stop.command.spans, strict=False)):
         if span.ends is None and stop.command.branches <= started.command.branches:
@@ -141,7 +141,7 @@ def _in_runtime_environment(launch: Launch, flags: Flags, head: Launch | None, c
 
 
 def _dashboard_call(launch: Launch, address: Value[str] | None, head: Launch | None) -> tuple[Endpoint, ...]:
-    """Given no HTTP address, Ray asks the running cluster for its dashboard's."""
+    """The dashboard that a command calls. Given no HTTP address, Ray asks the running cluster for its dashboard's."""
     listening = [port.number.value for port in head.ports if port.is_dashboard] if head else []
     if address is None:
         url = f"http://127.0.0.1:{listening[0] if listening and listening[0] else DASHBOARD_PORT}"
@@ -162,13 +162,13 @@ def _dashboard_call(launch: Launch, address: Value[str] | None, head: Launch | N
 
 
 def _needing_dashboard(head: Launch) -> Launch:
-    """Ray starts without its dashboard where that port is busy, but then takes no jobs."""
+    """Make a busy dashboard port a failure: Ray starts without its dashboard, but then takes no jobs."""
     ports = (replace(port, if_busy=IfBusy.FAILS) if port.is_dashboard else port for port in head.ports)
     return replace(head, ports=tuple(ports))
 
 
 def _runtime_environment(launch: Launch, flags: Flags, context: Context) -> tuple[YamlFile, str]:
-    """And why it could not be read, if so."""
+    """Read a job's runtime environment, or say why it could not be read."""
     inline, path = flags.last("runtime-env-json"), flags.text("runtime-env")
     try:
         if inline and inline.values:

@@ -21,7 +21,7 @@ _FREE_PORT_SINCE, _FIXED_PORT_BEFORE = (2, 13), (2, 12)
 
 
 class _Options:
-    """Each flag can also be given as a variable: `--master-port` as PET_MASTER_PORT."""
+    """torchrun's flags. Each can also be given as a variable: `--master-port` as PET_MASTER_PORT."""
 
     def __init__(self, launch: Launch) -> None:
         self.flags = Flags(
@@ -97,7 +97,7 @@ def _holds(other: Launch, port: Port, launch: Launch) -> bool:
 
 
 def _address(endpoint: Value[str], flags: Flags, default_port: int | None) -> tuple[Value[str], Value[int]]:
-    """In `$HEAD:29500` the port is known though the host is not."""
+    """Split an endpoint into its host and port. In `$HEAD:29500` the port is known though the host is not."""
     flag = flags.last("rdzv-endpoint")
     text = endpoint.value if endpoint.value is not None else flag.values[0].suffix if flag and flag.values else ""
     match = re.fullmatch(r"(.*):([0-9]{1,5})", text)

@@ -72,7 +72,7 @@ def sudo(launch: Launch, context: Context) -> Launch:
 
 
 def rldoctor(launch: Launch, context: Context) -> Launch:
-    """`rldoctor run [options] -- COMMAND`."""
+    """Unwrap `rldoctor run [options] -- COMMAND`."""
     words = [word.text for word in launch.arguments]
     runs = words[:1] == ["run"] and "--" in words
     return starting(launch, "rldoctor run", launch.arguments[words.index("--") + 1 :]) if runs else launch

@@ -65,7 +65,7 @@ def _number(token: str) -> int:
 
 
 class Calculator:
-    """After a result of None, `why` says what was unknown."""
+    """Evaluates bash's arithmetic. After a result of None, `why` says what was unknown."""
 
     def __init__(self, state: State, budget: Budget) -> None:
         self.why = ""
@@ -181,7 +181,10 @@ class Calculator:
         return _wrapped(_BINARY[symbol](left, right))
 
     def _load(self, name: str, index: int = 0, *, counter: bool = False) -> int | None:
-        """Bash takes an unset variable as 0. That is meant of a counter; otherwise the user has yet to supply it."""
+        """Read a variable as a number.
+
+        Bash takes an unset variable as 0. That is meant of a counter; otherwise the user has yet to supply it.
+        """
         variable = self._state.look_up(name)
         text = variable.item(index) if variable else None
         self.unset += [name] if variable is None else []

@@ -25,7 +25,7 @@ class Assignment(NamedTuple):
 
 
 def as_assignment(word: Word, *, in_array: bool = False) -> Assignment | None:
-    """`name=value` and `name[key]+=value`, or within an array `[key]=value`."""
+    """Read a word as `name=value` or `name[key]+=value`, or within an array as `[key]=value`."""
     match = _ASSIGNMENT.match(word.raw)
     if not match or bool(match[1]) == in_array or (in_array and not match[2]):
         return None
@@ -42,7 +42,10 @@ def as_assignment(word: Word, *, in_array: bool = False) -> Assignment | None:
 
 
 def assigned_value(shell: Expander, assignment: Assignment) -> Text:
-    """`X=$X:more` counts on an unset X being empty, so that is no doubt about the value."""
+    """Expand the value of an assignment.
+
+    `X=$X:more` counts on an unset X being empty, so that is no doubt about the value.
+    """
     own = f"${assignment.name} is not set"
     parts = tuple(part for each in assignment.value for part in _homes_in_list(shell, each))
     text = shell.text(parts)
@@ -55,7 +58,7 @@ def assigned_value(shell: Expander, assignment: Assignment) -> Text:
 
 
 def _homes_in_list(shell: Expander, part: Part) -> Parts:
-    """In an assignment, `~` also stands for the home folder after a colon."""
+    """Expand `~` after a colon, where in an assignment it also stands for the home folder."""
     if not isinstance(part, Literal) or part.quoted or (at := with_holes(part.text).find(":~/")) < 0:
         return (part,)
     return (Literal(cut(part.text, 0, at + 1)), *shell.with_home((Literal(cut(part.text, at + 1)),)))
@@ -120,7 +123,7 @@ def _assign_array(shell: Expander, assignment: Assignment, words: Sequence[Word]
 
 
 def declare(shell: Expander, command: str, words: Sequence[Word], saved: dict[str, Variable | None] | None) -> None:
-    """`export`, `local`, `declare` and `readonly`. `saved` takes what a function's locals hide."""
+    """Run `export`, `local`, `declare` or `readonly`. `saved` takes what a function's locals hide."""
     options = "".join(word.raw[1:] for word in words if word.raw.startswith("-"))
     unexports = (command == "export" and "n" in options) or any(word.raw == "+x" for word in words)
     exported = False if unexports else True if command == "export" or "x" in options else None

@@ -176,7 +176,7 @@ def _read(shell: "Interpreter", call: Call) -> Status:
 
 
 def _leading_fields(line: Text, separators: str, count: int) -> list[Text]:
-    """As `read` splits: the last field takes the rest of the line."""
+    """Split a line as `read` does: the last field takes the rest of it."""
     text, blanks = with_holes(line), "".join(char for char in separators if char in " \t\n")
     if count > 1 and as_bash_sees(line) is None:
         return [unknown_text(why_unknown(line))] * count
@@ -244,7 +244,10 @@ def _kill(shell: "Interpreter", call: Call) -> Status:
 
 
 def _stop(shell: "Interpreter", jobs: list[Job], targets: list[Text], *, killed: bool, certain: bool) -> None:
-    """No target means all of the jobs, and one that is not a `$!` may be any of them."""
+    """Stop the background jobs that the targets name.
+
+    No target means all of the jobs, and one that is not a `$!` may be any of them.
+    """
     shell.budget.spend(len(jobs) / 5)
     named = {next((p.unknown.job for p in text if p.unknown and p.unknown.job), None) for text in targets}
     if certain:

@@ -145,7 +145,7 @@ class _Condition:
 
 
 def _is_quick(pattern: str, subject: str) -> bool:
-    """Python's engine backtracks, so it gets only the expressions whose worst case is small."""
+    """Whether a match is quick at worst, since Python's engine backtracks."""
     if len(pattern) > 200 or re.search(r"\)[*+{]|\(\?|\\\w", pattern):
         return False
     repeats, choices = len(re.findall(r"[*+{]", pattern)), len(re.findall(r"[?|]", pattern))

@@ -56,7 +56,7 @@ class Expander(ABC):
         return fields
 
     def text(self, parts: Parts) -> Text:
-        """As one word, as in an assignment."""
+        """Expand to one word, as in an assignment."""
         text = tuple(piece for stretch in self.stretches(self.with_home(parts)) for piece in stretch.text)
         return self.bounded(change_extent(text, Extent.WORDS, Extent.TEXT))
 
@@ -65,14 +65,14 @@ class Expander(ABC):
         return unknown_text("it is longer than the limit") if too_long else text
 
     def pattern(self, parts: Parts) -> str | None:
-        """With a backslash before each special character that was quoted."""
+        """Expand to a pattern, with a backslash before each special character that was quoted."""
         texts = [(as_bash_sees(text), quoting) for text, quoting in self.stretches(self.with_home(parts))]
         if any(text is None for text, _ in texts):
             return None
         return "".join(patterns.escape(text) if quoting is Quoting.QUOTED else text for text, quoting in texts if text)
 
     def matcher(self, pattern: str | None, subject: str | None) -> patterns.Matcher:
-        """Raises Unmatchable."""
+        """Make a matcher, at the cost of its worst case. Raises Unmatchable."""
         if pattern is None or subject is None:
             raise patterns.Unmatchable
         matcher = patterns.Matcher(pattern, subject)
@@ -140,5 +140,5 @@ class Expander(ABC):
 
 
 def placed(text: Text, place: Piece) -> Text:
-    """Text that was written nowhere, such as an inherited value, belongs to the line that uses it."""
+    """Give text that was written nowhere, such as an inherited value, the line that uses it."""
     return tuple(piece if piece.line else Piece(piece.text, place.file, place.line, piece.unknown) for piece in text)

@@ -51,7 +51,7 @@ def pasted_typography(commands: Sequence[Command]) -> list[Finding]:
 
 
 def unset_variable(name: str, variables: Iterable[str], place: Piece | None) -> Finding:
-    """Only a warning: whoever starts the script may export it first."""
+    """Warn of a variable that is unset under `set -u`. Whoever starts the script may export it first."""
     meant = difflib.get_close_matches(name, list(variables), 1, 0.75)
     fix = f"Did you mean ${meant[0]}? Otherwise set it" if meant else "Set it"
     return Finding(
@@ -64,7 +64,7 @@ def unset_variable(name: str, variables: Iterable[str], place: Piece | None) -> 
 
 
 def missing_file(what: str, word: Argument) -> Finding:
-    """Only a warning: it may exist where the job runs."""
+    """Warn of a file that is missing here, and may exist where the job runs."""
     return Finding(
         "path-missing",
         Severity.WARN,
@@ -95,7 +95,7 @@ def not_read(error: InputError) -> Finding:
 
 
 def unparsed(error: InputError, caller: Argument) -> Finding:
-    """Bash runs what precedes the error, and the caller may go on, so this only warns."""
+    """Warn of called text that does not parse. Bash runs what precedes the error, and the caller may go on."""
     return Finding(
         CAUSE,
         Severity.WARN,

@@ -298,7 +298,7 @@ class Flow(Expander):
 
 
 def _jumps(node: Node) -> bool:
-    """`try && break` expects `try` to fail at times."""
+    """Whether it ends in a jump, as `try && break` does, which expects `try` to fail at times."""
     last = node.statements[-1] if isinstance(node, nodes.Block) and node.statements else node
     return isinstance(last, nodes.Simple) and any(
         w.raw in ("break", "continue", "return", "exit") for w in last.words[:1]

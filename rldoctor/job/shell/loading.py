@@ -30,7 +30,10 @@ class ScriptFile(NamedTuple):
 
 
 def load(path: str, name: str, files: Files, budget: Budget, *, executed: bool, named: bool = False) -> ScriptFile:
-    """`executed`: its first line picks the shell. `named`: by the user, so it may be a pipe. Raises InputError."""
+    """Read and parse a script.
+
+    `executed`: its first line picks the shell. `named`: by the user, so it may be a pipe. Raises InputError.
+    """
     findings = []
     if (text := files.written.get(path)) is None:
         try:
@@ -49,7 +52,7 @@ def load(path: str, name: str, files: Files, budget: Budget, *, executed: bool, 
 
 
 def may_be_valid(text: str) -> bool:
-    """For text that we could not parse: whether it is for another shell, or `bash -n`, which runs nothing, takes it."""
+    """Whether text that we could not parse is for another shell, or is taken by `bash -n`, which runs nothing."""
     if _OTHER_SHELL.match(text):
         return True
     try:
@@ -62,7 +65,10 @@ def may_be_valid(text: str) -> bool:
 
 
 def _parse_to_exit(lines: Text) -> Node:
-    """Bash never reads what follows a final `exit`, so people keep notes there."""
+    """Parse a script, if need be only up to a final `exit`.
+
+    Bash never reads what follows that, so people keep notes there.
+    """
     try:
         return parse(lines)
     except ShellSyntaxError as error:
@@ -120,7 +126,7 @@ def _line_ends(saved: TextFile, path: str, name: str, executed: bool) -> list[Fi
 
 
 def _bytes_of(path: str) -> bytes | None:
-    """None for a pipe, which can't be read again."""
+    """Read a file's bytes; None for a pipe, which can't be read again."""
     if not os.path.isfile(path):
         return None
     with open(path, "rb") as file:

@@ -57,7 +57,7 @@ class Word(NamedTuple):
 
 @dataclass
 class Redirect:
-    """For a here-document, `target` becomes the body once its lines are reached."""
+    """A redirection. For a here-document, `target` becomes the body once its lines are reached."""
 
     operator: str
     target: Word

@@ -63,7 +63,7 @@ def _unset(name: str) -> Text:
 
 
 def _spread(parameter: Parameter) -> str:
-    """`@` or `*` where all the items are meant."""
+    """The `@` or `*` by which a parameter means all its items; else empty."""
     subscript = parameter.subscript
     only = (
         with_holes(subscript[0].text) if subscript and len(subscript) == 1 and isinstance(subscript[0], Literal) else ""
@@ -76,7 +76,7 @@ def _variable(shell: "Expander", name: str) -> Variable:
 
 
 def _items(shell: "Expander", parameter: Parameter, spread: str) -> list[Text]:
-    """Empty if it is not set."""
+    """The items that a parameter stands for; empty if it is not set."""
     name = parameter.name
     key: int | str | None = 0
     if name.isdigit() and name != "0":
@@ -118,7 +118,7 @@ def _length(shell: "Expander", parameter: Parameter, spread: str, items: list[Te
 
 
 def _alternative(shell: "Expander", parameter: Parameter, items: list[Text], quoted: bool) -> list[Stretch] | None:
-    """For the operators that choose between the value and their word. None where the value stands."""
+    """Apply an operator that chooses between the value and its word; None where the value stands."""
     action = parameter.operator[-1]
     quoting = Quoting.QUOTED if quoted else Quoting.EXPANDED
     value = without_unset(join(items))
@@ -140,7 +140,7 @@ def _alternative(shell: "Expander", parameter: Parameter, items: list[Text], quo
 
 
 def _bounds(shell: "Expander", parameter: Parameter, size: int) -> slice | None:
-    """Of `${x:offset:length}`."""
+    """The slice that `${x:offset:length}` takes."""
     text = with_holes(shell.text((Quoted(parameter.operand),)))
     first, colon, second = text.partition(":")
     offset, length = shell.integer(literal(first)), shell.integer(literal(second))

@@ -27,7 +27,7 @@ def escape(text: str) -> str:
 
 
 def translate_classes(pattern: str) -> str:
-    """`[:digit:]` and its kin, as Python's regular expressions spell them."""
+    """Rewrite `[:digit:]` and its kin as Python's regular expressions spell them."""
     try:
         return re.sub(r"\[:(\w+):\]", lambda match: _CLASSES[match[1]], pattern)
     except KeyError:
@@ -35,7 +35,7 @@ def translate_classes(pattern: str) -> str:
 
 
 class Matcher:
-    """Sets of positions in `subject` are the bits of an integer."""
+    """Matches a shell pattern against a subject. Sets of positions in `subject` are the bits of an integer."""
 
     def __init__(self, pattern: str, subject: str) -> None:
         if len(pattern) > _MAX_PATTERN or len(subject) > _MAX_SUBJECT or _EXTENDED.search(pattern):
@@ -56,11 +56,11 @@ class Matcher:
         return reached
 
     def matches(self, start: int = 0) -> bool:
-        """From `start` to the end."""
+        """Whether the pattern matches from `start` to the end."""
         return bool(self.ends(start) >> len(self.subject))
 
     def remove(self, operator: str) -> str:
-        """`#`, `##`, `%` or `%%`."""
+        """Remove a match from the subject, as `#`, `##`, `%` or `%%` does."""
         subject = self.subject
         if operator[0] == "#":
             ends = self.ends(0)
@@ -69,7 +69,7 @@ class Matcher:
         return subject[: next(filter(self.matches, starts if operator == "%%" else reversed(starts)), None)]
 
     def substitute(self, operator: str, replacement: str) -> str:
-        """`/`, `//`, `/#` or `/%`."""
+        """Replace matches in the subject, as `/`, `//`, `/#` or `/%` does."""
         subject = self.subject
         if operator == "/#":
             return replacement + self.remove("##") if self.ends(0) else subject

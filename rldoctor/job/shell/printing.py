@@ -33,7 +33,7 @@ def printed(words: Sequence[Argument], stdin: Text | None, state: State) -> Text
 
 
 def echoed(fields: Sequence[Text]) -> Text | None:
-    """None with an option or a backslash, on which shells differ."""
+    """What `echo` prints; None with an option or a backslash, on which shells differ."""
     text = join(fields)
     return None if re.search(r"\A-|\\", with_holes(text)) else (*text, *literal("\n"))
 

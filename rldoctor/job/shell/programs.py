@@ -18,7 +18,10 @@ _LONGER_THAN_A_START = 1800  # seconds
 
 
 def may_stop_others(words: Sequence[Argument]) -> bool:
-    """By its name, as `pkill`, `xargs kill` and `bash stop_server.sh`. `ray stop` is read by its launcher."""
+    """Whether its name says that it may stop others, as `pkill`, `xargs kill` and `bash stop_server.sh`.
+
+    `ray stop` is read by its launcher.
+    """
     if _may_outwait_others(words):
         return True
     names = [word.text + word.suffix for word in words[:5] if not word.text.startswith("-") and "=" not in word.text]
@@ -34,7 +37,7 @@ def _may_outwait_others(words: Sequence[Argument]) -> bool:
 
 
 def polls_for_an_end(programs: set[str]) -> bool:
-    """Given a loop's programs: it sleeps until a process or a file says so, and not until a server answers."""
+    """Whether a loop of these programs sleeps until a process or a file says so, and not until a server answers."""
     return "sleep" in programs and (bool(programs & _LIST_PROCESSES) or programs <= {"sleep", "date"})
 
 

@@ -43,7 +43,7 @@ def read_options(arguments: Sequence[Argument], *, sbatch: bool) -> tuple[dict[s
 
 
 def directives(text: str, file: str) -> dict[str, Value[str]]:
-    """sbatch reads them up to the first command."""
+    """Read the `#SBATCH` options, up to the first command as sbatch does."""
     options: dict[str, Value[str]] = {}
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip() and not line.lstrip().startswith("#"):
@@ -58,7 +58,7 @@ def directives(text: str, file: str) -> dict[str, Value[str]]:
 
 
 def gpus_per_node(options: SlurmOptions) -> Value[int] | None:
-    """From `--gpus-per-node=a100:4`, `--gres=gpu:4`, or `--gpus=4` on one node."""
+    """Read the GPUs of a node from `--gpus-per-node=a100:4`, `--gres=gpu:4`, or `--gpus=4` on one node."""
     one_node = known(options.get("nodes")) == "1"
     patterns = {
         "gpus-per-node": r"(?:[^:,]+:)?(\d{1,4})",
@@ -71,7 +71,7 @@ def gpus_per_node(options: SlurmOptions) -> Value[int] | None:
 
 
 def job_variables(options: SlurmOptions, cwd: str | None) -> dict[str, Value[str]]:
-    """Those that the options settle. All of Slurm's others are unknown."""
+    """The variables of Slurm's that the options settle. All its others are unknown."""
     variables = {} if cwd is None else {"SLURM_SUBMIT_DIR": Value(cwd, Origin("SLURM_SUBMIT_DIR"))}
 
     def follow(option: Value[str] | None, pattern: str, *names: str) -> None:

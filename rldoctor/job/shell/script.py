@@ -47,7 +47,7 @@ class Script:
 
 
 def read_script(path: str | os.PathLike[str], env: Environment, cwd: str, arguments: Sequence[str] = ()) -> Script:
-    """Raises InputError if it can't be read or doesn't parse."""
+    """Read the commands that a script would run. Raises InputError if it can't be read or doesn't parse."""
     words = tuple(Argument(word) for word in (os.fspath(path), *arguments))
     if words[0].text.endswith(".py"):
         return Script([Command((Argument("python"), *words), env, cwd)])
@@ -94,7 +94,7 @@ def read_called(command: Command, budget: Budget) -> Script | None:
 
 
 def first_line(path: str | None) -> str:
-    """Empty unless it is a readable, regular file."""
+    """Read a file's first line; empty unless it is a readable, regular file."""
     try:
         if path is None or not os.path.isfile(path):
             return ""
@@ -158,7 +158,10 @@ def _read_file(command: Command, budget: Budget, flags: SlurmOptions, *, execute
 
 
 def _in_batch(command: Command, options: SlurmOptions) -> Command:
-    """Within an allocation, Slurm's own variables are the truth."""
+    """Give a command the variables and folder of its batch job.
+
+    Within an allocation, Slurm's own variables are the truth.
+    """
     env = {**job_variables(options, command.cwd), **command.env, **exported(options)}
     folder = options.get("chdir")
     cwd = command.cwd if folder is None else folder.value and command.resolve(folder.value)
@@ -166,7 +169,7 @@ def _in_batch(command: Command, options: SlurmOptions) -> Command:
 
 
 def _interpret(tree: Node, shell: Command, budget: Budget) -> Script:
-    """`shell.words` are `$0`, `$1` and so on."""
+    """Follow a parsed script, and list its commands. `shell.words` are `$0`, `$1` and so on."""
     state = State.start(shell.env, shell.cwd, shell.words[0].text, [word.as_text() for word in shell.words[1:]])
     state.files, state.uncertain, state.branches = shell.files, shell.env_uncertain, shell.branches
     interpreter = Interpreter(state, budget)

@@ -20,7 +20,7 @@ class ShellSyntaxError(InputError):
 
 
 class BeyondLimit(ShellSyntaxError):
-    """It is too long, too deep or not text, and may be valid all the same."""
+    """Text that is too long, too deep or binary, and may be valid all the same."""
 
 
 def numbered_lines(content: str, file: str | None) -> Text:

@@ -139,7 +139,7 @@ class State:
         return self.cwd == other.cwd and self.variables == other.variables
 
     def look_up(self, name: str) -> Variable | None:
-        """None if it is not set."""
+        """Find a variable; None if it is not set."""
         if (variable := self.variables.get(name)) is not None:
             return variable
         if _SCHEDULER.fullmatch(name):
@@ -149,7 +149,7 @@ class State:
         return Variable().forgotten(self.uncertain) if self.uncertain else None
 
     def text(self, name: str) -> str | None:
-        """Empty if it is not set, None if it is unknown."""
+        """A variable's text: empty if it is not set, None if it is unknown."""
         variable = self.look_up(name)
         return as_bash_sees((variable and variable.item(0)) or ())
 
@@ -166,7 +166,7 @@ class State:
         self.variables[name] = self.variables.get(name, Variable(origin=Origin(name))).forgotten(why)
 
     def forget_all(self, why: str) -> None:
-        """After code that we could not read, which may have set anything."""
+        """Make the variables unknown after code that we could not read, which may have set anything."""
         self.uncertain = why
         for name, variable in list(self.variables.items()):
             set_by_script = variable.origin and variable.origin.line and not _SCHEDULER.fullmatch(name)

@@ -83,7 +83,10 @@ class Timeline:
         self.stops += [Stop(job.starts, self.step, killed, branches <= job.branches) for job in jobs]
 
     def may_stop(self, jobs: Collection[Job]) -> None:
-        """Within a later job, it counts from that job's start, by which the two are compared."""
+        """Note that this step may stop these jobs.
+
+        Within a later job, it counts from that job's start, by which the two are compared.
+        """
         for job in jobs:
             step = next((later.starts - 1 for later in self._enclosing if later.starts > job.starts), self.step)
             self.stops.append(Stop(job.starts, step, killed=True, certain=False))

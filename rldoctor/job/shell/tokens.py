@@ -72,7 +72,7 @@ class Tokenizer:
         self._in_substitution = False
 
     def read(self, opened_at: int | None = None) -> None:
-        """To the end, or with `opened_at` to the `)` that closes a substitution."""
+        """Read tokens to the end, or with `opened_at` to the `)` that closes a substitution."""
         source = self._source
         self._in_substitution = opened_at is not None
         while source.take(_BLANKS) and source.char:

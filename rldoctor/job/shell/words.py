@@ -39,7 +39,10 @@ def unescape(text: str) -> str:
 
 
 class WordScanner:
-    """`skip_commands` moves the source past the `)` that closes a `$(`, given where that opened."""
+    """Splits shell text into words and their parts.
+
+    `skip_commands` moves the source past the `)` that closes a `$(`, given where that opened.
+    """
 
     def __init__(self, source: Source, skip_commands: Callable[[int], None]) -> None:
         self._source = source
@@ -47,7 +50,7 @@ class WordScanner:
         self._not_arithmetic: set[int] = set()
 
     def word(self, *, assigns: bool = False) -> Word | None:
-        """`assigns`: it stands where `a[i + 1]=x` is one word."""
+        """Scan one word. `assigns`: it stands where `a[i + 1]=x` is one word."""
         source = self._source
         start = source.at
         key = source.take(_KEY) if assigns else None
@@ -67,7 +70,10 @@ class WordScanner:
         return Word(parts, source.text[start : source.at], source.place(start)) if parts else None
 
     def parts(self, stops: str, escapable: str | None = None) -> Parts:
-        """Up to one of `stops`. `escapable` is given between double quotes and in here-documents."""
+        """Scan a word's parts up to one of `stops`.
+
+        `escapable` is given between double quotes and in here-documents.
+        """
         source = self._source
         parts: list[Part] = []
         while (char := source.char) and char not in stops:
@@ -82,7 +88,7 @@ class WordScanner:
         return tuple(parts)
 
     def arithmetic(self) -> Parts | None:
-        """At `((`. None, with the source unmoved, if these turn out to be two parentheses."""
+        """Scan `(( ... ))`; None, with the source unmoved, if these turn out to be two parentheses."""
         source = self._source
         start = source.at
         if start in self._not_arithmetic or not source.skip("(("):

@@ -86,7 +86,7 @@ def _with_setup(files: Files, words: Sequence[Argument]) -> Files:
 
 
 def _edits_in_place(words: Sequence[Argument]) -> bool:
-    """Also behind another program, as `sudo`, `xargs` or `find`."""
+    """Whether it edits a file in place, also behind another program such as `sudo`, `xargs` or `find`."""
     rest = dropwhile(lambda word: word.basename not in ("sed", "perl", "yq"), words)
     return any(_EDITS_IN_PLACE.fullmatch(word.text) for word in rest)
 

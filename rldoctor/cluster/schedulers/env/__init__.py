@@ -105,7 +105,7 @@ def _coordinate(
 
 
 def _alone(context: Context, own: CheckReport, unmet: Unmet) -> CheckReport:
-    """This node's own results, with why there are no others."""
+    """Report this node's own results, with why there are no others."""
     ledger = Ledger(context.options)
     ledger.enter(socket.gethostname(), own)
     if unmet.cause is None:

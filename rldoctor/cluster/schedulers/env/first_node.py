@@ -100,7 +100,10 @@ class EnvFleet(Fleet):
         self._outboxes[name].put(line)
 
     def announce(self, report: CheckReport) -> None:
-        """Nodes that were too slow get the verdict too. The others hang up first, which leaves our ports free."""
+        """Send the verdict to the other nodes.
+
+        Nodes that were too slow get the verdict too. The others hang up first, which leaves our ports free.
+        """
         verdict, deadline = encode(Verdict(masked(report))), Deadline.after(_ANNOUNCING_S)
 
         def tell(line: Line, listens: bool) -> None:

@@ -30,7 +30,7 @@ class Stranger(OSError):
 
 @dataclass
 class Unmet(Exception):
-    """No verdict will come. Without a `cause`, the fault is our own."""
+    """The nodes did not meet, so no verdict will come. Without a `cause`, the fault is our own."""
 
     cause: str | None
     message: str
@@ -59,7 +59,10 @@ class Welcome:
 
 @dataclass(frozen=True)
 class Run:
-    """Without a token the key is no secret, and only keeps different jobs apart."""
+    """What the nodes of one run know each other by.
+
+    Without a token the key is no secret, and only keeps different jobs apart.
+    """
 
     identity: bytes
     key: bytes
@@ -72,7 +75,10 @@ class Run:
 
     @property
     def ports(self) -> list[int]:
-        """Ephemeral ones, as the job needs those open anyway; odd, as Linux takes even ones to call from."""
+        """The ports at which the nodes meet.
+
+        They are ephemeral, as the job needs those open anyway; and odd, as Linux takes even ones to call from.
+        """
         return [32769 + 2 * (int.from_bytes(self.identity[at : at + 4], "big") % 14000) for at in (0, 4, 8)]
 
     def hear(self, line: Line) -> Introduction:

@@ -118,6 +118,6 @@ class Caller:
 
 
 def _without_exports(report: CheckReport) -> CheckReport:
-    """`rldoctor fix` prints them for `eval`, and no other node may set a variable here."""
+    """Drop a report's exports: `rldoctor fix` prints them for `eval`, and no other node may set a variable here."""
     checks = [replace(one, findings=[replace(found, exports={}) for found in one.findings]) for one in report.checks]
     return replace(report, checks=checks)

@@ -107,7 +107,7 @@ def _join(context: Context, address: str) -> tuple[Probe, list[RayNode], float]:
 
 
 def _knock(address: str, deadline: Deadline) -> None:
-    """Ray would go on calling a closed port for minutes."""
+    """Test that Ray's port is open, since Ray would go on calling a closed one for minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.hostname and parts.port:

@@ -18,7 +18,10 @@ _LIBRARY_FILES = (".py", ".abi3.so")
 
 
 def build_bundle() -> bytes:
-    """`own/` holds rldoctor and the plug-ins that are registered here, `libraries/` what they need."""
+    """Zip the code that a node runs.
+
+    `own/` holds rldoctor and the plug-ins that are registered here, `libraries/` what they need.
+    """
     groups = {group: entry_points(group=group) for group in (CHECKS, FRAMEWORKS)}
     entries = [entry for group in groups.values() for entry in group]
     buffer = io.BytesIO()

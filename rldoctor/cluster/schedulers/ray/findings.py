@@ -60,7 +60,10 @@ def shortfall(bundles: Sequence[float], room: Sequence[float]) -> str | None:
 
 
 def excuse_spare_nodes(ledger: Ledger, job: Job, nodes: Sequence[RayNode]) -> None:
-    """On a shared cluster another job's node is full, and ours will not go there. The head runs the driver anyway."""
+    """Lower the failures of nodes that the job can do without.
+
+    On a shared cluster another job's node is full, and ours will not go there. The head runs the driver anyway.
+    """
     bundles, failing = bundles_of(job), set(ledger.failing())
     if bundles and not shortfall(bundles, [node.free_gpus for node in nodes if node.name not in failing]):
         for node in nodes:
@@ -116,7 +119,7 @@ def _no_room(context: Context, bundles: Sequence[float], nodes: Sequence[RayNode
 
 
 def judge_variables(ledger: Ledger, driver: Process, facts: Mapping[str, Facts]) -> None:
-    """Workers inherit from `ray start`, not from the driver."""
+    """Report the driver's variables that the workers lack. Workers inherit from `ray start`, not from the driver."""
     wanted = worker_variables({**known_variables(driver.env), **known_variables(driver.runtime_env)})
     wanted = {name: value for name, value in wanted.items() if name not in _DRIVER_ONLY}
     lacking = {

@@ -26,7 +26,7 @@ def _ranks(trainer: Subject) -> int:
 
 
 def _generations(trainer: Subject) -> int:
-    """For the trainers that group completions by prompt, in the releases that check it."""
+    """The completions of a prompt, for the trainers that group by prompt and in the releases that check it."""
     first = {"grpo": "0.15", "rloo": "0.22"}.get(trainer.settings.program)
     if first is None or trainer.release.before(first) or trainer.settings.skips_validation:
         raise Inapplicable

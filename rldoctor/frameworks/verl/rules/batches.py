@@ -17,7 +17,7 @@ def _is_dynamic(verl: Subject, role: str) -> bool:
 
 
 def _has_engine_workers(verl: Subject) -> bool:
-    """They replaced the FSDP and Megatron workers in 0.8, and could be chosen before."""
+    """Whether it uses the engine workers: a choice until 0.8, when they replaced those of FSDP and Megatron."""
     choice = "trainer.use_legacy_worker_impl"
     # A checkout calls itself 0.8 long before that release, and then still has the choice.
     has_no_others = verl.release.since("0.8") and not (verl.release.source and verl.settings.has(choice))
