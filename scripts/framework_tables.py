@@ -3,6 +3,7 @@
 Usage: .venv/bin/python scripts/framework_tables.py [--cache FOLDER] PACKAGE [VERSION...]
 
 The table is rebuilt from the releases that it lists and those given. Their wheels are downloaded, never imported.
+For a package that is not on PyPI nothing is downloaded: check each release out as FOLDER/PACKAGE-VERSION.
 Before adding a release, compare its validation with the framework's rules: a release in the table is judged as known.
 """
 
@@ -30,6 +31,8 @@ def unpacked(source: Source, version: str, cache: Path) -> Path:
     package = source.package
     home = cache / f"{package}-{version}"
     if not (home / source.folder_name).is_dir():
+        if not source.on_pypi:
+            sys.exit(f"{source.title} is not on PyPI. Check its tag for {version} out as {home}, and give --cache.")
         with tempfile.TemporaryDirectory() as folder:
             options = [*WHEEL_OPTIONS, *(f"--platform={platform}" for platform in PLATFORMS), "-d", folder]
             subprocess.run(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from packaging.version import InvalidVersion, Version
 
 from rldoctor.bugs import Bug, Effect
-from rldoctor.core.frameworks import frameworks
+from rldoctor.core.frameworks import frameworks, installable
 from rldoctor.core.text import listing
 from rldoctor.job.edits import to_paste
 from rldoctor.plugin import Context, Evidence, Finding, Severity
@@ -99,7 +99,7 @@ class PackageChanges:
         checkouts = {**self._baseline.snapshot.get("checkouts", {}), **self._now.get("checkouts", {})}
         changes = [one for one in changes if one.name[:1].isalnum() and one.name not in checkouts]
         if pins := [f"{one.name}=={one.then}" for one in changes if _version(one.then)]:
-            yield shlex.join([*self._pip, "install", *pins])
+            yield shlex.join([*self._pip, "install", *map(installable, pins)])
         if added := [one.name for one in changes if one.then is None]:
             yield shlex.join([*self._pip, "uninstall", *added])
 

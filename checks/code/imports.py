@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rldoctor.core.errors import InputError
+from rldoctor.core.frameworks import installable
 from rldoctor.core.text import count, listing, one_line
 from rldoctor.core.textfile import read_text_file
 from rldoctor.inputs.reading import Reading
@@ -101,7 +102,7 @@ def _not_installed(reading: Reading, absent: Sequence[Import]) -> Iterator[Findi
             + to_paste(f"export PYTHONPATH={shlex.quote(own)}:$PYTHONPATH")
         )
     if packages := [_DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in names if not folders[name]]:
-        install = shlex.join([python.executable, "-m", "pip", "install", *packages])
+        install = shlex.join([python.executable, "-m", "pip", "install", *map(installable, packages)])
         fixes.append("Check the names, and install what is missing:" + to_paste(install))
     files = reading.process.files
     doubt = _other_python(reading) or "an earlier step may fetch or write it" * (

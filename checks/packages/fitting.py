@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from rldoctor.core.frameworks import installable
 from rldoctor.host.interpreter import Interpreter
 
 from .demands import ENGINES, FRAMEWORKS, Demand, installed_demands, recorded_releases, release_demands
@@ -15,7 +16,7 @@ _COST_OF_CHANGE = {"torch": 3}
 
 
 def pip_install(python: Interpreter, *arguments: str) -> str:
-    return shlex.join([python.executable, "-m", "pip", "install", *arguments])
+    return shlex.join([python.executable, "-m", "pip", "install", *map(installable, arguments)])
 
 
 def rebuild_flash_attn(python: Interpreter) -> str:

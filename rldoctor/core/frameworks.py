@@ -1,5 +1,6 @@
 """What a framework is, and finding the installed ones. Their parts are imported only when asked for."""
 
+import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class Framework:
     # What pip installs, and what Python imports. Both default to the id.
     distribution: str = ""
     module: str = ""
+    # For one that is not on PyPI, where that name is another project's: its Git repository, with tags such as v1.2.
+    repository: str = ""
     # The commands that it installs.
     programs: tuple[str, ...] = ()
     # False for what trainers only use, as vLLM and Ray.
@@ -71,6 +74,14 @@ def frameworks() -> Mapping[str, Framework]:
 def title_of(framework: str | None) -> str:
     """Spell a framework's id as people write it."""
     return found.title if (found := frameworks().get(framework or "")) else framework or ""
+
+
+def installable(requirement: str) -> str:
+    """Spell `name` or `name==version` for pip, so that a framework that is not on PyPI comes from its repository."""
+    name, version = re.split(r"==|(?=[<>~!])|$", requirement, maxsplit=1)
+    repository = next((one.repository for one in frameworks().values() if one.distribution == name), "")
+    tag = f"@v{version}" if version[:1].isdigit() else ""
+    return f"git+{repository}{tag}" if repository else requirement
 
 
 def broken_frameworks() -> Mapping[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ...core.findings import Evidence, Finding, Severity
+from ...core.frameworks import installable
 from ...core.text import listing, one_line
 from ...host.proxies import is_proxy_variable
 from ...job.model import Job, PathUse
@@ -83,7 +84,7 @@ def _contrast(found: list[Difference], absent: str) -> str:
 def _packages(job: Job, found: list[Difference]) -> Finding:
     # An engine's workers exchange pickled objects of their own release; other ranks share only tensors.
     doomed = any(one.key in ("vllm", "sglang") for one in found) and any(map(engine_spans_nodes, job.processes))
-    pins = [shlex.quote(f"{one.key}=={one.usual}") for one in found if one.usual and one.key != "Python"]
+    pins = [shlex.quote(installable(f"{one.key}=={one.usual}")) for one in found if one.usual and one.key != "Python"]
     extra = [shlex.quote(one.key) for one in found if not one.usual]
     commands = [f"  pip install {' '.join(pins)}"] * bool(pins) + [f"  pip uninstall {' '.join(extra)}"] * bool(extra)
     return Finding(

@@ -35,6 +35,8 @@ class Source:
     version_file: str = ""
     # What Python imports, where that is not the name that pip installs.
     module: str = ""
+    # False where PyPI's project of that name is another one, so that the table is made from its Git tags.
+    on_pypi: bool = True
 
     @property
     def folder_name(self) -> str:
@@ -82,7 +84,7 @@ def _checkout(source: Source, folders: Sequence[str]) -> Path | None:
 def _version_in(file: Path) -> Version | None:
     try:
         text = read_text_file(file).text
-        assigned = re.search(r"^__version__ = ['\"](.+)['\"]", text, re.M)
+        assigned = re.search(r"^(?:__version__ = | +version=)['\"](.+)['\"]", text, re.M)
         return Version(assigned[1] if assigned else text.strip())
     except (InputError, InvalidVersion):
         return None

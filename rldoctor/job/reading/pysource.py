@@ -3,7 +3,7 @@
 import ast
 import operator
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,17 +105,19 @@ def fields(definition: ast.ClassDef) -> dict[str, Any]:
     return {name: literal_or_none(default) for name, default in field_nodes(definition)}
 
 
-def options(node: ast.AST, names: Mapping[str, Any] | None = None) -> Iterator[Option]:
-    """Every `add_argument` statement, with loops over literal lists unrolled."""
+def options(
+    node: ast.AST, names: Mapping[str, Any] | None = None, calls: Collection[str] = ("add_argument",)
+) -> Iterator[Option]:
+    """Every statement that is one of these calls, with loops over literal lists unrolled."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.For) and isinstance(child.target, ast.Name):
             items = literal_or_none(child.iter)
             for item in items[:8] if isinstance(items, list) and not names else [None]:
-                yield from options(child, {**(names or {}), child.target.id: item})
-        elif isinstance(child, ast.Call) and last_name(child.func) == "add_argument":
+                yield from options(child, {**(names or {}), child.target.id: item}, calls)
+        elif isinstance(child, ast.Call) and last_name(child.func) in calls:
             yield _option(child, names)
         elif not isinstance(child, ast.expr):
-            yield from options(child, names)
+            yield from options(child, names, calls)
 
 
 def _option(call: ast.Call, names: Mapping[str, Any] | None) -> Option:

@@ -1,0 +1,32 @@
+"""What slime's rules share."""
+
+from functools import partial
+
+from rldoctor.job.reading.source import Behaviour
+from rldoctor.judging.rules import Inapplicable, Subject
+
+from ..layout import layout_of
+
+# One of the assertions with which slime starts. None of its own stands under an `and`, as a fork's way out does.
+asserts = partial(Behaviour, ("utils/arguments.py", "backends/*_utils/arguments.py"), under="^(?!.* and )")
+_SAMPLE_MAKERS = ("rollout_function_path", "custom_generate_function_path")
+
+
+def under_megatron(job: Subject) -> None:
+    """End a rule of Megatron's where Megatron does not run."""
+    if job.text("train_backend") not in (None, "megatron") or job.on("debug_rollout_only"):
+        raise Inapplicable
+
+
+def actor_gpus(job: Subject) -> int:
+    return job.size(layout_of(job.settings).actor)
+
+
+def sees_entry_point(job: Subject) -> bool:
+    """An entry point that is not on this machine may be a copy that sets flags itself, so a missing one only warns."""
+    return bool(job.settings.own_code)
+
+
+def has_own_rollouts(job: Subject) -> bool:
+    """The job's own code makes the samples, so it may make more of them, and score them."""
+    return any(job.is_set(key) and key in job.settings.given for key in _SAMPLE_MAKERS)

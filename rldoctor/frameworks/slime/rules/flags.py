@@ -1,0 +1,261 @@
+"""Flags that slime needs, and those that it refuses together (`slime_validate_args`, 0.1.0 to 0.3.1)."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from rldoctor.core.text import listing
+from rldoctor.job.edits import to_paste
+from rldoctor.job.reading.source import Behaviour
+from rldoctor.job.values import known
+from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, Undecided, mention, one_of
+
+from ..keys import SLIME, of_any_release
+from ..layout import starts_engines, trains, uses_megatron
+from .common import asserts, has_own_rollouts, sees_entry_point, under_megatron
+
+_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
+_ASYNC_IS_APART = Behaviour(("../train_async.py",), r"not args\.colocate", replaced_by=r"args\.colocate")
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Two flags, each as it is written: alone for one that is on or above zero, or with the value that matters."""
+
+    one: str
+    other: str
+    # How slime's source shows it. Megatron's and SGLang's own have none.
+    shown_by: Behaviour | None = None
+    # What to paste, where that is more than `other`.
+    example: str = ""
+
+
+_NEEDS = (
+    _Pair("--save-interval", "--save", asserts(r"^args\.save is not None", "0.2.0"), "--save FOLDER"),
+    _Pair("--use-kl-loss", "--ref-load", asserts(r"exists\(args\.ref_load"), "--ref-load FOLDER"),
+    _Pair("--kl-coef", "--ref-load", asserts(r"exists\(args\.ref_load"), "--ref-load FOLDER"),
+    _Pair(
+        "--use-dynamic-batch-size",
+        "--max-tokens-per-gpu",
+        asserts("max_tokens_per_gpu is not None"),
+        "--max-tokens-per-gpu 8192",
+    ),
+    *(
+        _Pair(f"--advantage-estimator {name}", "--normalize-advantages", asserts(r"^args\.normalize_advantages"))
+        for name in ("reinforce_plus_plus", "reinforce_plus_plus_baseline")
+    ),
+    _Pair(
+        "--get-mismatch-metrics",
+        "--custom-tis-function-path",
+        asserts("tis_function_path is not None", "0.2.0"),
+        "--custom-tis-function-path MODULE.FUNCTION",
+    ),
+    _Pair(
+        "--enable-mtp-training", "--mtp-num-layers", asserts(r"^args\.mtp_num_layers", "0.2.0"), "--mtp-num-layers 1"
+    ),
+    _Pair("--balance-by-flops", "--use-dynamic-batch-size", asserts(r"^args\.use_dynamic_batch_size$", "0.3.1")),
+    _Pair("--use-opd", "--opd-type", asserts(r"^args\.opd_type is None", "0.2.3"), "--opd-type sglang"),
+    _Pair("--opd-teacher-load", "--use-opd", asserts("opd_teacher_load is not None", "0.2.3")),
+    _Pair(
+        "--opd-type megatron",
+        "--opd-teacher-load",
+        asserts("opd_teacher_load is None", "0.2.3"),
+        "--opd-teacher-load FOLDER",
+    ),
+    _Pair(
+        "--update-weight-transport disk",
+        "--update-weight-disk-dir",
+        asserts("not args.update_weight_disk_dir", "0.3.1"),
+        "--update-weight-disk-dir FOLDER",
+    ),
+    _Pair(
+        "--update-weight-mode delta",
+        "--update-weight-transport disk",
+        asserts("^args.update_weight_transport != 'disk'", "0.3.1"),
+    ),
+    _Pair(
+        "--update-weight-mode delta",
+        "--update-weight-local-checkpoint-dir",
+        asserts("not args.update_weight_local", "0.3.1"),
+        "--update-weight-local-checkpoint-dir FOLDER",
+    ),
+    _Pair(
+        "--release-train",
+        "--update-weight-transport disk",
+        asserts("!= 'full' or args.update_weight_transport", "0.3.1"),
+    ),
+    _Pair("--optimizer-cpu-offload", "--use-precision-aware-optimizer"),
+    _Pair("--recompute-granularity full", "--recompute-method", example="--recompute-method uniform"),
+    _Pair("--recompute-granularity full", "--recompute-num-layers", example="--recompute-num-layers 1"),
+    _Pair("--moe-enable-deepep", "--moe-token-dispatcher-type flex"),
+    _Pair("--overlap-param-gather", "--overlap-grad-reduce"),
+)
+_EXCLUDES = (
+    _Pair("--kl-coef", "--kl-loss-coef", asserts("kl_coef != 0 and args.kl_loss_coef != 0")),
+    _Pair("--use-rollout-logprobs", "--use-tis", asserts(r"^not args\.use_tis", "0.2.0")),
+    _Pair("--debug-rollout-only", "--debug-train-only", asserts("debug_rollout_only and args.debug_train_only")),
+    _Pair("--only-train-params-name-list", "--freeze-params-name-list", asserts("name_list and args.freeze", "0.2.3")),
+    _Pair("--opd-type sglang", "--opd-teacher-load", asserts("opd_teacher_load is not None", "0.2.3")),
+    _Pair("--update-weight-mode delta", "--colocate", asserts(r"^args\.colocate$", "0.3.0", under="delta")),
+    _Pair(
+        "--qkv-format bshd", "--use-dynamic-batch-size", asserts("use_dynamic_batch_size is False", "0.2.2", "0.3.1")
+    ),
+    _Pair("--sglang-config", "--prefill-num-servers", asserts("'sglang_config'.*'prefill_num_servers'", "0.2.3")),
+    _Pair("--recompute-granularity selective", "--recompute-method"),
+)
+
+
+def _key(flag: str) -> str:
+    return flag.partition(" ")[0][2:].replace("-", "_")
+
+
+def _holds(job: Subject, flag: str) -> bool:
+    key, wanted = _key(flag), flag.partition(" ")[2]
+    if wanted:
+        return job.text(key) == wanted
+    value = job.settings.raw(key)
+    if not job.is_set(key) or value is None:
+        return False
+    if value.value is None and isinstance(job.settings.defaults.get(key), float):
+        raise Undecided(value)  # it may be zero
+    number = job.settings.number(key)
+    return value.value is not False and not (number and number.value == 0)
+
+
+def _broken(job: Subject, pairs: tuple[_Pair, ...], *, with_other: bool) -> Iterator[tuple[Subject, _Pair]]:
+    for pair in pairs:
+        one = job.afresh()
+        if _key(pair.one) not in job.settings.given or not (pair.shown_by or uses_megatron(job.settings)):
+            continue
+        if not (_holds(one, pair.one) and _holds(one, pair.other) == with_other):
+            continue
+        if pair.shown_by is None or one.does(pair.shown_by):
+            yield one, pair
+
+
+def flags_have_what_they_need(job: Subject) -> Faults:
+    """A flag comes with those that it needs, as `--use-kl-loss` does `--ref-load`."""
+    for one, pair in _broken(job, _NEEDS, with_other=False):
+        message = f"{'slime' if pair.shown_by else 'Megatron'} refuses {pair.one} without {pair.other}."
+        yield one.fault(message, "Add:" + to_paste(pair.example or pair.other), about=_key(pair.one))
+
+
+def flags_go_together(job: Subject) -> Faults:
+    """No two flags exclude each other, as `--kl-coef` and `--kl-loss-coef` do."""
+    for one, pair in _broken(job, _EXCLUDES, with_other=True):
+        message = f"{'slime' if pair.shown_by else 'Megatron'} refuses {pair.one} together with {pair.other}."
+        evidence = [value.evidence() for value in [job.settings.raw(_key(pair.other))] if value]
+        yield one.fault(message, "Remove one of the two.", about=_key(pair.one), evidence=evidence)
+
+
+def required_flags(job: Subject) -> Faults:
+    """The model, its shape, the rollout batch, the number of rollouts and the engines' GPUs are given."""
+    settings = job.settings
+    needed = [("hf_checkpoint",), ("rollout_batch_size",), ("num_rollout", "num_epoch")]
+    if starts_engines(settings) and not job.on("colocate"):
+        needed.append(("rollout_num_gpus", "colocate"))
+    if uses_megatron(settings) and not job.on("use_hf_config_for_megatron"):
+        needed += [("num_layers",), ("hidden_size",), ("num_attention_heads",)]
+        needed += [("ref_load", "load")] if job.text("megatron_to_hf_mode") != "bridge" else []
+    absent = [keys for keys in needed if not any(key in settings.given and job.is_set(key) for key in keys)]
+    if not absent:
+        return
+    job.is_set(absent[0][0])  # an unknown word may be it
+    names = [" or ".join(map(settings.spell, keys)) for keys in absent]
+    fix = f"Add {listing(names)}."
+    if ("num_layers",) in absent:
+        fix += " The model's shape is in slime's scripts/models/; pass its ${MODEL_ARGS[@]}."
+    evidence = [mention(job.process.origin, f"{name} is not given") for name in names]
+    certain = sees_entry_point(job)
+    yield job.fault(f"slime can't start without {listing(names)}.", fix, evidence=evidence, certain=certain)
+
+
+def evaluation_has_data(job: Subject) -> Faults:
+    """`--eval-interval` has data, and `--eval-prompt-data` gives pairs of a name and a file."""
+    if job.is_set("eval_config"):
+        return
+    if job.is_set("eval_interval") and not job.is_set("eval_prompt_data"):
+        fix = "Remove --eval-interval, or add:" + to_paste("--eval-prompt-data NAME FILE")
+        yield job.fault("slime refuses --eval-interval without data to evaluate on.", fix, about="eval_interval")
+    listed = known(job.settings.raw("eval_prompt_data"))
+    if isinstance(listed, list) and len(listed) % 2 and job.is_set("eval_interval"):
+        message = f"--eval-prompt-data takes pairs of a name and a file, and has {len(listed)} words."
+        yield job.fault(message, "Put a name before each file.", about="eval_prompt_data")
+
+
+def async_is_not_colocated(job: Subject) -> Faults:
+    """`train_async.py` has no `--colocate`."""
+    if job.settings.program == "train_async" and job.on("colocate") and trains(job.settings):
+        fix = "Run train.py, or give the engines GPUs of their own with --rollout-num-gpus in place of --colocate."
+        yield job.fault("train_async.py generates while it trains, and refuses --colocate.", fix, about="colocate")
+
+
+def reward_is_known(job: Subject) -> Faults:
+    """`--rm-type` names one of slime's rewards, and `remote_rm` has its address."""
+    if job.is_set("custom_rm_path") or has_own_rollouts(job) or not starts_engines(job.settings):
+        return
+    name = job.need(job.settings.text("rm_type")).strip().removeprefix("boxed_")
+    if name == "remote_rm" and not job.is_set("rm_url"):
+        yield job.fault("slime has no address to send its samples to.", "Add:" + to_paste("--rm-url URL"))
+    source = job.release.source
+    from_source = SLIME.read(Path(source), "rewards") if source else None
+    rewards = from_source or of_any_release(SLIME, "rewards")
+    if name not in rewards:
+        meant = [job.edit("rm_type", one) for one in difflib.get_close_matches(name, rewards, 1)]
+        message = f"slime has no reward {name!r}, so it will stop at the first sample; it has {listing(rewards)}."
+        fix = one_of(*meant, otherwise="Use one of those, or name a function of your own with --custom-rm-path.")
+        yield job.fault(message, fix, certain=bool(from_source or job.release.installed))
+
+
+def wandb_has_a_group(job: Subject) -> Faults:
+    """`--use-wandb` has a `--wandb-group`, to which slime adds a random suffix."""
+    if job.on("use_wandb") and not (job.is_set("wandb_group") or job.on("disable_wandb_random_suffix")):
+        message = "slime adds a suffix to the W&B group's name, and stops with a TypeError where there is none."
+        yield job.fault(message, "Add:" + to_paste("--wandb-group NAME"), about="use_wandb")
+
+
+def temperature_is_positive(job: Subject) -> Faults:
+    """The rollout temperature is above zero."""
+    if job.need(job.settings.number("rollout_temperature")) <= 0 and trains(job.settings):
+        message = "slime divides the logits by the rollout temperature, so it must be above zero."
+        refused = job.does(asserts(r"rollout_temperature <= 0", "0.3.2"))
+        yield job.fault(message, one_of(job.edit("rollout_temperature", 1)), certain=refused)
+
+
+def one_connection(job: Subject) -> Faults:
+    """Tensor or context parallelism has `CUDA_DEVICE_MAX_CONNECTIONS=1` (warns, as Blackwell does without)."""
+    under_megatron(job)
+    if job.size("tensor_model_parallel_size") == 1 and job.size("context_parallel_size") == 1:
+        return
+    value = job.process.env.get(_CONNECTIONS)
+    # slime's image does not set it, but another may.
+    if value is None and (job.process.env_uncertain or job.process.container or not sees_entry_point(job)):
+        raise Inapplicable
+    if (value is None or job.need(value) != "1") and not job.on("overlap_moe_expert_parallel_comm"):
+        message = (
+            f"On GPUs before Blackwell, Megatron refuses tensor or context parallelism unless {_CONNECTIONS} is 1."
+        )
+        fix = "Set it before Ray starts, or among the env_vars of the runtime environment:"
+        yield job.fault(message, fix + to_paste(f"export {_CONNECTIONS}=1"), about=value, certain=False)
+
+
+RULES = (
+    Rule("config-key", "the required flags", required_flags, lasting=True),
+    Rule("config-key", "flags that need others", flags_have_what_they_need, lasting=True),
+    Rule("config-key", "flags that exclude others", flags_go_together, lasting=True),
+    Rule(
+        "config-key", "evaluation", evaluation_has_data, True, rests_on=asserts(r"^args\.eval_(datasets|prompt_data)")
+    ),
+    Rule("config-key", "async training", async_is_not_colocated, lasting=True, rests_on=_ASYNC_IS_APART),
+    Rule("config-key", "the reward", reward_is_known, lasting=True),
+    Rule(
+        "config-key",
+        "W&B",
+        wandb_has_a_group,
+        True,
+        rests_on=Behaviour(("*/wandb_utils.py",), r"^group = args.wandb_group \+"),
+    ),
+    Rule("config-key", "the temperature", temperature_is_positive),
+    Rule("config-key", _CONNECTIONS, one_connection),
+)
