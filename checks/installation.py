@@ -5,6 +5,7 @@ import os
 from rldoctor.core.errors import InputError
 from rldoctor.core.textfile import read_text_file
 from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.files import shown
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.plugin import Context
@@ -16,6 +17,8 @@ def why_out_of_sight(context: Context, process: Process) -> str | None:
         return f"this machine's packages are not the job's; run rldoctor inside the container {image}"
     if package := process.files.reinstalled:
         return f"the script installs another {package} first; run rldoctor after that step"
+    if lock := process.program and process.program.lock:
+        return f"its packages are installed from {shown(lock.file)} as it starts; to test them now, run `{lock.sync}`"
     return None
 
 
@@ -26,6 +29,9 @@ def executable_of(context: Context, process: Process) -> str:
 
 
 def python_of(context: Context, process: Process) -> Interpreter | None:
+    """Find the process's packages, or their forecast in a lock file. None where neither is in sight."""
+    if process.program and process.program.lock:
+        return process.program.lock.interpreter
     return None if why_out_of_sight(context, process) else context.host.interpreter(executable_of(context, process))
 
 
@@ -36,8 +42,8 @@ def is_on_own_path(process: Process, module: str) -> bool:
 
 
 def is_from_checkout(python: Interpreter, name: str, process: Process) -> bool:
-    """Then its version may say little of its code."""
-    if is_on_own_path(process, name):
+    """Then its version may say little of its code. The same holds for one that a lock file only foretells."""
+    if python.lock or is_on_own_path(process, name):
         return True
     package = python.package(name)
     if package is None or (package.version and package.version.is_prerelease):

@@ -81,6 +81,8 @@ OVERLAYS = {
     "transformers-4": ("transformers==4.57.6", "huggingface-hub==0.36.0", "datasets==4.4.1", "peft==0.17.1"),
     "openrlhf-0.8": ("openrlhf==0.8.11",),
     "openrlhf-0.11": ("openrlhf==0.11.0",),
+    # 0.4 needs Python 3.12.
+    "skyrl-0.3": ("skyrl==0.3.0", "skyrl-gym==0.4.0", "func-timeout", "jaxtyping", "wadler-lindig"),
 }
 
 

@@ -111,6 +111,8 @@ class Stack:
             return "it stands behind a condition that only running could decide"
         if doubt := process.unread or (settings.own_rules if settings else ""):
             return doubt
+        if self.python.lock:
+            return "the versions are those of the lock file, which may be out of date"
         for package in (one.package for one in bug.affects if one.package != "python"):
             if self._checkout(package) or is_from_checkout(self.python, package, process):
                 return f"this {package} is a checkout or a development build, which may have mended it"

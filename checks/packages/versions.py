@@ -87,8 +87,10 @@ def missing_findings(processes: Sequence[Process], python: Interpreter) -> list[
         absent = [
             needed.distribution
             for needed in (frameworks()[name] for name in dict.fromkeys(names) if name and name in frameworks())
-            if not (python.package(needed.distribution) or python.folder(needed.module))
-            if not is_on_own_path(process, needed.module)
+            if not any(map(python.package, (needed.distribution, *needed.former_modules)))
+            if not any(
+                python.folder(one) or is_on_own_path(process, one) for one in (needed.module, *needed.former_modules)
+            )
         ]
         if absent:
             message = (

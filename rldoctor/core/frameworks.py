@@ -45,6 +45,8 @@ class Framework:
     # False for what trainers only use, as vLLM and Ray.
     trainer: bool = True
     pins: tuple[Pin, ...] = ()
+    # What Python imported before the project was renamed.
+    former_modules: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "distribution", self.distribution or self.id)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ..host.interpreter import Lock
 from .files import Files, resolve
 from .model import Endpoint, JobPath, Port
 from .program import Argument, Lifetime, Span
@@ -65,6 +66,7 @@ class Launch:
     gpus_per_node: Value[int] | None = None  # what Slurm or the job file is asked for
     allotted_nodes: Value[int] | None = None
     mixed_precision: Value[str] | None = None
+    lock: Lock | None = None
 
     def runs_beside(self, other: "Launch") -> bool:
         """Whether the two are on the same node, and nothing stops one before the other starts."""
@@ -73,7 +75,7 @@ class Launch:
     @property
     def has_own_packages(self) -> bool:
         """Those of this machine's Python, as they are now, may not be the ones that it loads."""
-        return bool(self.container or self.command.files.reinstalled)
+        return bool(self.container or self.command.files.reinstalled or self.lock)
 
     @property
     def origin(self) -> Origin:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from ..host.interpreter import Lock
 from .pieces import HOLE, Extent, Piece, Text, Unknown, has_extent, why_unknown, with_holes, without_unset
 
 
@@ -99,3 +100,5 @@ class Program:
     # Where srun places it, if not on the script's own node. Programs on different nodes share no port or GPU.
     node: str | None = None
     lifetime: Lifetime = Lifetime()
+    # Set where its launcher makes or changes its environment first, so that no Python here has its packages yet.
+    lock: Lock | None = None

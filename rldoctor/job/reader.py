@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from ..core.frameworks import frameworks
 from ..core.textfile import readable_twice
-from ..host.interpreter import Interpreter
+from ..host.interpreter import Interpreter, Lock
 from .command import Launch
 from .jobfiles import JobFile, read_job_file
 from .launchers import launches
@@ -42,6 +42,17 @@ def read_job(
     def packages(executable: str | None) -> Installed:
         return Installed(lambda: interpreter(executable) if executable else None)
 
+    @cache
+    def locked(lock: Lock) -> Installed:
+        return Installed(lambda: lock.interpreter)
+
+    def recognise(launch: Launch) -> Process:
+        if python or launch.container:  # the user's word on the interpreter stands above a lock file
+            launch = replace(launch, lock=None)
+        if lock := launch.lock:
+            return _recognise(launch, locked(lock))
+        return _recognise(launch, packages(None if launch.has_own_packages else python or launch.python or fallback))
+
     def read(executable: str) -> Job:
         own = replace(parsed, findings=list(parsed.findings))
 
@@ -50,10 +61,7 @@ def read_job(
 
         # A job file's packages are out of sight, unless the user names a Python that has the same.
         started = job_file.launches(own.findings, installed, not python) if job_file else launches(own, installed)
-        processes = [
-            _recognise(launch, packages(None if launch.has_own_packages else python or launch.python or fallback))
-            for launch in _first(started, own)
-        ]
+        processes = [recognise(launch) for launch in _first(started, own)]
         job = replace(_job(processes, fallback), elsewhere=job_file.kind if job_file else "")
         return replace(job, python=python or job.python, findings=tuple(own.findings))
 

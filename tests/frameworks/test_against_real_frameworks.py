@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from rldoctor.frameworks.verl.keys import flattened
 from rldoctor.frameworks.verl.rules import batches as verl_batches
 from rldoctor.frameworks.verl.rules import layout as verl_layout
 from rldoctor.host.interpreter import Interpreter
+from rldoctor.job.reading.hydra import flattened
 from rldoctor_checks import config
 from tests.frameworks.jobs import TRAIN_PY
 from tests.rigs.doctor import clean_env, job_python

@@ -10,11 +10,11 @@ from rldoctor.job.files import shown
 from rldoctor.job.program import Argument
 from rldoctor.job.reading.base import Installed, read_file, runs, source_file
 from rldoctor.job.reading.definitions import Definitions
+from rldoctor.job.reading.hydra import ConfigFile, flattened, header
 from rldoctor.job.reading.pysource import keyword, last_name, literal_or_none, parse_python
 from rldoctor.job.yamlfile import parse_yaml
 
-from .hydra import ConfigFile
-from .keys import GLOBAL_PACKAGE, TRAINER_CONFIGS, flattened, is_global
+from .keys import TRAINER_CONFIGS
 
 STANDARD = ("verl.trainer.main_ppo", "verl.trainer.main_ppo_v0", "verl.trainer.main_ppo_sync")
 # Entry points that give the rollouts GPUs of their own, each with its config.
@@ -75,7 +75,7 @@ class ConfigFiles:
             for place in listed if isinstance(listed, list) else ():
                 self._add(str(place), "")
             keys = dict(flattened(file.data))
-            values = {".".join(parts): value for parts, value in keys.items()} | {GLOBAL_PACKAGE: is_global(text)}
+            values = {".".join(parts): value for parts, value in keys.items()} | header(text)
             return ConfigFile(values, {".".join(parts): file.origin(*parts) for parts in keys})
         if self._user_folders and name == self._root:
             return None  # a config of the user's may be named like one of verl's

@@ -10,6 +10,7 @@ from ..program import Argument
 from ..shell.activation import activated, conda_prefix
 from ..values import known
 from .base import Context, in_folder, starting, with_variables
+from .uv_lock import is_synced, lock_of
 
 _UV_SWITCHES = (
     *("active", "all-extras", "all-groups", "all-packages", "compile-bytecode", "exact", "frozen", "isolated"),
@@ -28,11 +29,17 @@ def uv(launch: Launch, context: Context) -> Launch:
     run = words.index("run")
     flags = Flags(launch.arguments[:run] + launch.arguments[run + 1 :], switches=_UV_SWITCHES, stop_at_positional=True)
     launch = in_folder(launch, flags.text("directory") if flags.has("directory") else None)
-    if flags.has("env-file"):
+    if flags.has("env-file") or "UV_ENV_FILE" in launch.command.env:
         launch = replace(launch, command=replace(launch.command, env_uncertain="uv's --env-file may set it"))
-    if flags.has("isolated", "with", "w", "with-requirements", "with-editable"):
+    prefix = _uv_environment(launch, flags)
+    lock = lock_of(_project_root(launch, flags), flags, launch.command.env)
+    adds = flags.has("with", "w", "with-requirements", "with-editable")
+    if lock and prefix and not adds and is_synced(lock, prefix):
+        launch = with_variables(launch, activated(launch.command.env, "VIRTUAL_ENV", prefix, launch.origin))
+    elif lock or adds or flags.has("isolated"):
+        launch = replace(launch, lock=lock)
         launch = with_variables(launch, activated(launch.command.env, "VIRTUAL_ENV", None, launch.origin))
-    elif not flags.has("active") and (prefix := _uv_environment(launch, flags)):
+    elif not flags.has("active") and prefix:
         launch = with_variables(launch, activated(launch.command.env, "VIRTUAL_ENV", prefix, launch.origin))
     python = [Argument("python", launch.target.file, launch.target.line)]
     if flags.has("m", "module"):
@@ -41,16 +48,23 @@ def uv(launch: Launch, context: Context) -> Launch:
     return starting(launch, "uv run", [*python, *flags.rest] if is_script else flags.rest)
 
 
+def _folders_up(launch: Launch, flags: Flags) -> list[Path]:
+    start = launch.command.resolve(known(flags.text("project")) or ".")
+    return [Path(start), *Path(start).parents] if start else []
+
+
+def _project_root(launch: Launch, flags: Flags) -> Path | None:
+    folders = [] if flags.has("no-project") else _folders_up(launch, flags)
+    return next((folder for folder in folders if os.path.isfile(folder / "pyproject.toml")), None)
+
+
 def _uv_environment(launch: Launch, flags: Flags) -> str | None:
     """That of the nearest project; outside one, the nearest `.venv` unless another is active."""
     env = launch.command.env
-    start = launch.command.resolve(known(flags.text("project")) or ".")
-    folders = [Path(start), *Path(start).parents] if start else []
-    root = next((folder for folder in folders if os.path.isfile(folder / "pyproject.toml")), None)
-    if root and not flags.has("no-project"):
+    if root := _project_root(launch, flags):
         return os.path.join(root, known(env.get("UV_PROJECT_ENVIRONMENT")) or ".venv")
-    nearest = next((str(folder / ".venv") for folder in folders if os.path.isdir(folder / ".venv")), None)
-    return None if "VIRTUAL_ENV" in env else nearest
+    folders = (str(folder / ".venv") for folder in _folders_up(launch, flags))
+    return None if "VIRTUAL_ENV" in env else next(filter(os.path.isdir, folders), None)
 
 
 def project(launch: Launch, context: Context) -> Launch:

@@ -98,6 +98,7 @@ def launched(launch: Launch, name: str, role: Role) -> Process:
             launch.container,
             launch.node,
             launch.command.lifetime,
+            launch.lock,
         ),
         launch=launch,
     )

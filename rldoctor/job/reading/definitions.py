@@ -84,7 +84,7 @@ def _checkout(source: Source, folders: Sequence[str]) -> Path | None:
 def _version_in(file: Path) -> Version | None:
     try:
         text = read_text_file(file).text
-        assigned = re.search(r"^(?:__version__ = | +version=)['\"](.+)['\"]", text, re.M)
+        assigned = re.search(r"^(?:__version__ = |version = | +version=)['\"](.+)['\"]", text, re.M)
         return Version(assigned[1] if assigned else text.strip())
     except (InputError, InvalidVersion):
         return None
@@ -117,6 +117,8 @@ class Definitions:
             # An editable install keeps its metadata apart from its code, or as an egg's.
             metadata = package.metadata_path
             self._is_checkout = metadata.name == "PKG-INFO" or metadata.parent.parent != self.folder.parent
+            self._version = self._version or _version_in(self.folder / source.version_file)
+        self._lock = python.lock if python else None
         self._groups: dict[str, Group | None] = {}
         self._from_table = False
 
@@ -140,6 +142,8 @@ class Definitions:
             return Release(title, base, Fit.NEWER, f"{title} {version} is older than {oldest}, the first that we know")
         if self._is_checkout:
             return Release(title, base, Fit.ROUGH, f"the job runs the {title} in {self.folder}, which may be a fork")
+        if self._lock:
+            return Release(title, base, Fit.ROUGH, f"only {self._lock.file} says that {title} {version} will run")
         if version.is_prerelease:
             return Release(title, base, Fit.ROUGH, f"{title} {version} is a development build")
         return Release(title, base)

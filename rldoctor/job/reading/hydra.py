@@ -2,17 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.reading.definitions import Group
-from rldoctor.job.reading.keys import Given
-from rldoctor.job.values import Origin, Value, known
+from ...core.errors import InputError
+from ...core.textfile import read_text_file
+from ..values import Origin, Value, known
+from ..yamlfile import parse_yaml
+from .definitions import Group
+from .keys import Given
 
-from .keys import GLOBAL_PACKAGE
-
+# What a file's `# @package` line says, kept among its keys: `_global_`, or another place for them.
+_GLOBAL, _PACKAGE = "@global", "@package"
 _MOST_FILES = 200
 _MOST_LINKS = 20
 _LINK = re.compile(r"\$\{(?:oc\.select:)?\s*(?P<key>[\w.]+)\s*(?:,\s*(?P<otherwise>[^${}]*))?\}")
@@ -20,7 +23,7 @@ _LINK = re.compile(r"\$\{(?:oc\.select:)?\s*(?P<key>[\w.]+)\s*(?:,\s*(?P<otherwi
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """A user's file has the origin of each key; what verl's own files hold are defaults."""
+    """A user's file has the origin of each key; what the framework's own files hold are defaults."""
 
     values: Group
     origins: dict[str, Origin] | None = None
@@ -36,13 +39,16 @@ class Composition:
     groups: set[str] = field(default_factory=set)
     _files: int = 0
 
-    def load(self, name: str, package: str = "") -> None:
-        """Load a config under `package`, with those that its defaults list names. Raises InputError."""
+    def load(self, name: str, package: str = "", is_placed: bool = False) -> None:
+        """Load a config under `package`, with those that its defaults list names. Raises InputError.
+
+        With `is_placed`, a defaults list named that package, and so overrules the file's own.
+        """
         self._files += 1
         file = self.find(name) if self._files <= _MOST_FILES else None
         if file is None:
             raise InputError(f"the config {name} was not found")
-        package = "" if file.values.get(GLOBAL_PACKAGE) else package
+        package = "" if file.values.get(_GLOBAL) else package if is_placed else file.values.get(_PACKAGE, package)
         listed = file.values.get("defaults")
         entries = listed if isinstance(listed, list) else []
         folder = posixpath.dirname(name)
@@ -56,13 +62,22 @@ class Composition:
                 self._choose(entry, folder, package)
             else:
                 path, _, inner = str(entry).partition("@")
-                self.load(_joined(folder, path), _inside(package, inner or posixpath.dirname(path).strip("/")))
+                self.load(
+                    _joined(folder, path), _inside(package, inner or posixpath.dirname(path).strip("/")), bool(inner)
+                )
 
     def has(self, key: str) -> bool:
         return key in self.given or key in self.defaults
 
     def under(self, key: str) -> list[str]:
         return [name for name in (*self.defaults, *self.given) if name.startswith(f"{key}.")]
+
+    def takes(self, key: str) -> bool:
+        """Whether the key may be set. Under a null, a list or a mapping of the user's, keys can't be told from here."""
+        parts = key.split(".")
+        parents = (".".join(parts[:length]) for length in range(1, len(parts)))
+        is_open = any(name in self.given or self.defaults.get(name, {}) != {} for name in parents)
+        return self.has(key) or is_open or bool(self.under(key))
 
     def resolve_links(self, at: Origin) -> None:
         """A key that mirrors another takes its origin too, since that is the one to edit."""
@@ -108,11 +123,11 @@ class Composition:
             for name in names if isinstance(names, list) else [names]:
                 file = f"{group}/{name}".removesuffix(".yaml")
                 if name not in (None, "None") and not (key.startswith("optional ") and self.find(file) is None):
-                    self.load(file, inner)
+                    self.load(file, inner, "@" in key)
 
     def _merge(self, file: ConfigFile, package: str) -> None:
         for name, value in file.values.items():
-            if name in ("defaults", GLOBAL_PACKAGE) or name.startswith("hydra."):
+            if name in ("defaults", _GLOBAL, _PACKAGE) or name.startswith("hydra."):
                 continue
             key = _inside(package, name)
             if file.origins is None:
@@ -120,6 +135,29 @@ class Composition:
                 self.given.pop(key, None)
             else:
                 self.given[key] = None if value is None else Value(value, replace(file.origins[name], setting=key))
+
+
+def flattened(data: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in data.items():
+        if isinstance(value, dict) and value:
+            yield from flattened(value, (*path, key))
+        else:
+            yield (*path, key), value
+
+
+def header(text: str) -> dict[str, Any]:
+    """Read a file's `# @package` line, as keys to add to its own."""
+    line = re.search(r"^# *@package +([\w.]+)", text, re.MULTILINE)
+    if line is None or line[1].startswith("_group_"):
+        return {}
+    return {_GLOBAL: True} if line[1].startswith("_global_") else {_PACKAGE: line[1]}
+
+
+def config_keys(path: Path) -> Group:
+    """Read one of a framework's own config files as dotted keys. Raises InputError."""
+    text = read_text_file(path).text
+    keys = {".".join(parts): value for parts, value in flattened(parse_yaml(text, str(path)).data)}
+    return keys | header(text)
 
 
 def parse_value(text: str) -> Any:

@@ -1,0 +1,5 @@
+"""What SkyRL demands of its settings: `validate_cfg` in train/utils/utils.py, and what its trainer asserts later."""
+
+from . import batches, placement, values
+
+RULES = (*placement.RULES, *batches.RULES, *values.RULES)

@@ -1,0 +1,38 @@
+"""How to tell whether the SkyRL that will run makes one of its assertions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from rldoctor.core.findings import Evidence
+from rldoctor.job.reading.source import Behaviour
+from rldoctor.job.settings import Release
+from rldoctor.judging.rules import Inapplicable, Subject
+
+from ..keys import SKYRL_TRAIN
+
+
+@dataclass(frozen=True)
+class Assertion(Behaviour):
+    """`since` and `before` are releases of `skyrl`. `skyrl_train` was numbered apart, and has `older`."""
+
+    older: str | None = ""
+
+    def find(self, release: Release, own_code: Sequence[str] = ()) -> Evidence | bool:
+        if release.name == SKYRL_TRAIN.title and not release.source:
+            return self.older is not None and release.version in SpecifierSet(self.older)
+        return super().find(release, own_code)
+
+
+def asserts(
+    statement: str, since: str = "0", before: str | None = None, *, older: str | None = "", file: str = "utils/utils.py"
+) -> Assertion:
+    """Describe one in a file of the trainer's folder. `older` is as pip writes releases; None stands for none."""
+    replaced_by = r"def build_models\(" if file == "trainer.py" else None
+    return Assertion((f"train/{file}", file), statement, since, before, replaced_by=replaced_by, older=older)
+
+
+def only_in_training(skyrl: Subject) -> None:
+    if skyrl.settings.program != "train":
+        raise Inapplicable

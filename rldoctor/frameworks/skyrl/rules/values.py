@@ -1,0 +1,214 @@
+"""Settings of SkyRL's that demand or rule out others."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rldoctor.core.text import listing
+from rldoctor.job.edits import to_paste
+from rldoctor.job.reading.source import text_of
+from rldoctor.judging.rules import Faults, Rule, Subject, Undecided, one_of
+from rldoctor.plugin import Evidence, Level
+
+from ..names import ALGORITHM, COLOCATED, CRITIC_MODEL, ENGINE, MODEL, PACKING, POLICY, STRATEGY
+from .assertions import Assertion, asserts, only_in_training
+from .batches import is_fully_async
+
+# Stands for any value but null.
+SET = "set"
+_MEGATRON = {STRATEGY: "megatron"}
+_ESTIMATOR, _REDUCTION = f"{ALGORITHM}.advantage_estimator", f"{ALGORITHM}.loss_reduction"
+_STEP_WISE, _ROUTED = "generator.step_wise_trajectories", f"{ENGINE}.enable_return_routed_experts"
+_REPLAY = f"{POLICY}.megatron_config.moe_enable_routing_replay"
+_ASYNC_ENGINE, _ASYNC = f"{ENGINE}.async_engine", "fully_async_trainer.py"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Where the settings in `when` all hold, `key` must be `value`."""
+
+    when: Mapping[str, str]
+    key: str
+    value: str
+    assertion: Assertion
+    # For a key that must be set, another whose value would do.
+    example: str = ""
+
+
+def _newer(statement: str, since: str = "0.2") -> Assertion:
+    return asserts(statement, since, older=None)
+
+
+_DEMANDS = (
+    Demand({_ESTIMATOR: "gae"}, CRITIC_MODEL, SET, asserts(r"^cfg.trainer.critic.model.path$"), MODEL),
+    Demand(
+        {f"{ALGORITHM}.use_kl_in_reward": "true"},
+        f"{ALGORITHM}.use_kl_loss",
+        "false",
+        asserts(r"use_kl_in_reward and \S*use_kl_loss"),
+    ),
+    Demand(
+        {_REDUCTION: "seq_mean_token_sum_norm"},
+        f"{ALGORITHM}.max_seq_len",
+        SET,
+        _newer("algorithm.max_seq_len is None"),
+    ),
+    Demand(_MEGATRON, CRITIC_MODEL, "null", asserts("critic.model.path is None")),
+    Demand(_MEGATRON, f"{ENGINE}.backend", "vllm", asserts(r"(ie_cfg|generator).backend == 'vllm'$")),
+    *(
+        Demand(_MEGATRON, f"trainer.{role}.sequence_parallel_size", "1", asserts("config.sequence_parallel_size == 1"))
+        for role in ("policy", "ref")
+    ),
+    Demand(
+        {STRATEGY: "fsdp"},
+        f"{POLICY}.fsdp_config.cpu_offload",
+        "false",
+        asserts(r"cpu_offload and \S*strategy == 'fsdp'", before="0.3"),
+    ),
+    Demand({"generator.merge_stepwise_output": "true"}, _STEP_WISE, "true", _newer("merge_stepwise_output and .not")),
+    Demand({_ESTIMATOR: "gae"}, _STEP_WISE, "false", _newer(r"step_wise_trajectories and \S*advantage_estimator in")),
+    Demand(
+        {f"{POLICY}.language_model_only": "true"},
+        f"{ENGINE}.language_model_only",
+        "true",
+        _newer("inference_engine.language_model_only$"),
+    ),
+    Demand({**_MEGATRON, _REPLAY: "true"}, _ROUTED, "true", _newer("inference_engine.enable_return_routed_experts$")),
+    Demand({_ROUTED: "true"}, f"{ENGINE}.distributed_executor_backend", "mp", _newer("executor_backend == 'mp'$")),
+    Demand({_ROUTED: "true"}, STRATEGY, "megatron", _newer("^cfg.trainer.strategy == 'megatron'$")),
+    Demand({_ROUTED: "true"}, _REPLAY, "true", _newer("policy.megatron_config.moe_enable_routing_replay$")),
+    *(
+        Demand({f"{ENGINE}.{key}": SET}, COLOCATED, "false", _newer("is_colocated and .has_external_proxy", "0"))
+        for key in ("external_proxy_url", "external_server_urls")
+    ),
+    Demand(
+        {_ASYNC_ENGINE: "false", f"{ENGINE}.backend": "vllm"},
+        "generator.batched",
+        "true",
+        asserts("^cfg.generator.batched$", before="0.3"),
+    ),
+    Demand(
+        {_ASYNC_ENGINE: SET},
+        _ASYNC_ENGINE,
+        "true",
+        asserts("async_engine is False", "0.3", older=None, file="config/config.py"),
+    ),
+)
+_ASYNC_DEMANDS = (
+    Demand({}, COLOCATED, "false", asserts("^not self.colocate_all", file=_ASYNC)),
+    Demand({}, "generator.batched", "false", asserts(r"^not \S*generator.batched", file=_ASYNC)),
+    Demand({}, "trainer.fully_async.enabled", "true", asserts("fully_async.enabled$", "0.3", older=None, file=_ASYNC)),
+)
+
+
+def _is(skyrl: Subject, key: str, wanted: str) -> bool:
+    if wanted in (SET, "null"):
+        return skyrl.is_set(key) == (wanted == SET)
+    if wanted in ("true", "false"):
+        return skyrl.on(key) == (wanted == "true")
+    return skyrl.text(key) == wanted
+
+
+def _unmet(skyrl: Subject, demand: Demand, context: str = "") -> Faults:
+    settings = skyrl.settings
+    if not all(map(settings.has, (demand.key, *demand.when))):
+        return
+    applies = all(_is(skyrl, key, value) for key, value in demand.when.items())
+    if applies and not _is(skyrl, demand.key, demand.value) and skyrl.does(demand.assertion):
+        given = [f"{settings.spell(key)}={value}" for key, value in demand.when.items() if key != demand.key]
+        context = f"With {listing(given).replace(f'={SET}', '')}, " if given else context
+        message = f"{context}{settings.release} needs {settings.spell(demand.key)} to be {demand.value}."
+        value = demand.value if demand.value != SET else skyrl.text(demand.example) or "VALUE"
+        yield skyrl.fault(message, one_of(skyrl.edit(demand.key, value)), about=demand.key)
+
+
+def settings_agree(skyrl: Subject) -> Faults:
+    """Settings agree: GAE has a critic and Megatron none, KL is in the loss or the reward, and the like."""
+    only_in_training(skyrl)
+    demands = [(demand, "") for demand in _DEMANDS]
+    demands += [(demand, "For fully async training, ") for demand in _ASYNC_DEMANDS if is_fully_async(skyrl)]
+    waiting = None
+    for demand, context in demands:
+        try:
+            yield from _unmet(skyrl.afresh(), demand, context)
+        except Undecided as unknown:  # it must not hide the later demands
+            waiting = waiting or unknown
+    if waiting:
+        raise waiting
+
+
+def splitting_needs_packing(skyrl: Subject) -> Faults:
+    """Context parallelism has packed sequences, and under FSDP those have flash attention."""
+    only_in_training(skyrl)
+    if skyrl.text(STRATEGY) == "megatron":
+        sizes = (skyrl.size(f"trainer.{role}.megatron_config.context_parallel_size") for role in ("policy", "ref"))
+        if not skyrl.on(PACKING) and max(sizes) > 1 and skyrl.does(asserts("(microbatch_padding|sample_packing)$")):
+            message = "Megatron's context parallelism works only on packed sequences."
+            yield skyrl.fault(message, one_of(skyrl.edit(PACKING, "true")), about=PACKING)
+    elif not skyrl.on("trainer.flash_attn") and skyrl.on(PACKING):
+        files = ("backends/skyrl_train/workers/model_wrapper.py", "model_wrapper.py", "models.py")
+        if skyrl.does(Assertion(files, "^self.attn_implementation == 'flash_attention_2'")):
+            fix = one_of(skyrl.edit(PACKING, "false"), skyrl.edit("trainer.flash_attn", "true"))
+            yield skyrl.fault("SkyRL packs sequences only with flash attention.", fix, about=PACKING)
+
+
+def input_length(skyrl: Subject) -> Faults:
+    """`max_input_length` equals `max_prompt_length` for one turn, and is no less for several."""
+    key = "generator.max_input_length"
+    length = skyrl.settings.integer(key)
+    if skyrl.settings.program == "serve" or length == skyrl.settings.integer("trainer.max_prompt_length"):
+        return
+    whole, prompt, turns = skyrl.size(key), skyrl.size("trainer.max_prompt_length"), skyrl.size("generator.max_turns")
+    if whole < prompt or (whole > prompt and turns == 1):
+        relation = "equal to" if turns == 1 else "at least"
+        message = f"With max_turns={turns}, max_input_length must be {relation} max_prompt_length, {prompt}."
+        yield skyrl.fault(message, one_of(skyrl.edit(key, prompt)), about=key)
+
+
+def checkpoints_are_kept(skyrl: Subject) -> Faults:
+    """`max_ckpts_to_keep` is not 0."""
+    only_in_training(skyrl)
+    if skyrl.text(key := "trainer.max_ckpts_to_keep") == "0":
+        yield skyrl.fault("SkyRL refuses to keep no checkpoints; -1 keeps all.", one_of(skyrl.edit(key, -1)))
+
+
+def values_have_their_types(skyrl: Subject) -> Faults:
+    """A number or a switch is given as one (warns: SkyRL checks no types, and takes any text for true)."""
+    settings = skyrl.settings
+    for key, value in settings.given.items():
+        default, text = settings.defaults.get(key), value.value if value else None
+        if not (isinstance(text, str) and isinstance(default, int | float)):
+            continue
+        if not re.fullmatch(r"(?i)true|false|yes|no|on|off|[-+]?(\.inf|[\d._]+(e[-+]?\d+)?)", text):
+            kind, outcome = ("true or false", "true") if isinstance(default, bool) else ("a number", "text")
+            message = f"{settings.spell(key)} should be {kind}, and SkyRL will take {text!r} as {outcome}."
+            yield skyrl.fault(message, one_of(skyrl.edit(key, default)), about=key, certain=False)
+
+
+def has_wandb_key(skyrl: Subject) -> Faults:
+    """From `quick`: with the default logger, wandb, `WANDB_API_KEY` is set. A saved login does not count."""
+    process, name = skyrl.process, "WANDB_API_KEY"
+    if not skyrl.context.reaches(Level.QUICK) or process.remote or process.container or process.env_uncertain:
+        return
+    key = process.runtime_env.get(name) or process.env.get(name)
+    if skyrl.settings.program == "serve" or (key and key.value != "") or skyrl.text("trainer.logger") != "wandb":
+        return
+    if not any(re.search(f"{name}|dotenv", text_of(file)) for file in skyrl.settings.own_code):
+        message = f"SkyRL logs to Weights & Biases, and stops as it starts unless {name} is set."
+        fix = "Set the key, or log to the console:" + to_paste(f"export {name}=...", "trainer.logger=console")
+        evidence = [Evidence(f"{name} is not set, and SkyRL does not look for a saved login")]
+        certain = not process.launched_by("ray job submit")
+        yield skyrl.fault(message, fix, about="trainer.logger", evidence=evidence, certain=certain)
+
+
+_CAUSE = "config-key"
+RULES = (
+    Rule(_CAUSE, "whether the settings agree", settings_agree),
+    Rule(_CAUSE, "the packing", splitting_needs_packing),
+    Rule(
+        _CAUSE, "the input's length", input_length, True, rests_on=asserts(r"max_input_length == \S*max_prompt_length")
+    ),
+    Rule(_CAUSE, "the checkpoints", checkpoints_are_kept, True, rests_on=asserts("max_ckpts_to_keep == 0")),
+    Rule(_CAUSE, "the types", values_have_their_types),
+    Rule("tracker-auth", "the wandb key", has_wandb_key, True, rests_on=asserts(r"environ.get\('WANDB_API_KEY'\)$")),
+)
