@@ -11,6 +11,7 @@ from rldoctor.probing.collective import STAGES, GroupResult, run_local_group
 from rldoctor.probing.failure import shared_fault, unless_job_differs
 
 from .gpus.for_probes import gpus_left_out, has_gpus_to_test, usable_gpus, why_no_gpu
+from .installation import why_not_installed_yet
 
 _LONGEST_S = 180
 # A group that had this long and still hangs in a collective is stuck, and not just slow.
@@ -31,6 +32,8 @@ def run(context: Context) -> Outcome:
         return Outcome.error(python.problem)
     if context.job.container:
         return Outcome.skip(f"the job's torch is in the image {context.job.container}; run rldoctor in there")
+    if why := why_not_installed_yet(*context.job.processes):
+        return Outcome.skip(why)
     if python.folder("torch") is None:
         return Outcome.skip(f"{python.executable} has no torch; name the job's interpreter with --python")
     trials = {"gloo": _try(context, "gloo", ())}

@@ -17,9 +17,16 @@ def why_out_of_sight(context: Context, process: Process) -> str | None:
         return f"this machine's packages are not the job's; run rldoctor inside the container {image}"
     if package := process.files.reinstalled:
         return f"the script installs another {package} first; run rldoctor after that step"
-    if lock := process.program and process.program.lock:
-        return f"its packages are installed from {shown(lock.file)} as it starts; to test them now, run `{lock.sync}`"
-    return None
+    return why_not_installed_yet(process)
+
+
+def why_not_installed_yet(*processes: Process) -> str | None:
+    """Why no probe can load their packages: a launcher installs them from a lock file as the job starts."""
+    lock = next((one.program.lock for one in processes if one.program and one.program.lock), None)
+    return lock and (
+        f"the job installs its packages from {shown(lock.file)} as it starts; "
+        f"run `{lock.sync}`, and name that environment with --python"
+    )
 
 
 def executable_of(context: Context, process: Process) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from rldoctor.plugin import Check, Context, Level, Outcome, Status
 
+from ..installation import why_not_installed_yet
 from .live import sync_with_users_server
 from .throwaway import sync_with_throwaway
 from .transport import rehearse_transport
@@ -16,6 +17,8 @@ def run(context: Context) -> Outcome:
         return sync_with_users_server(context)
     if context.job.container:
         return Outcome.skip(f"the job's vLLM is in the image {context.job.container}; run rldoctor in there")
+    if why := why_not_installed_yet(*context.job.processes):
+        return Outcome.skip(why)
     if not context.job.local_processes:
         return Outcome.skip("the job runs on other machines; run rldoctor there")
     # In turn, because vLLM stops if a GPU's free memory changes while it measures it.

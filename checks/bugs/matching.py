@@ -63,7 +63,8 @@ class Stack:
         framework, settings = frameworks().get(self.process.framework or ""), self.process.settings
         if not (framework and settings and settings.release.source and package == framework.distribution):
             return None
-        return None if Path(settings.release.source) == self.python.folder(framework.module) else settings.release
+        is_installed = Path(settings.release.source) == self.python.folder(framework.module) and not self.python.lock
+        return None if is_installed else settings.release
 
     def releases(self) -> dict[str, Version]:
         """The installed release of each framework that it uses, by distribution."""

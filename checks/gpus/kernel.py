@@ -8,13 +8,14 @@ from rldoctor.job.allocation import Claim
 from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
 from rldoctor.probing.failure import shared_fault
 
+from ..installation import why_not_installed_yet
 from .choice import states_its_need
 from .for_probes import gpus_left_out, usable_gpus
 
 
 def run_kernels(context: Context, claimed: Sequence[Claim]) -> Outcome:
     python = context.python
-    if context.job.container or python.folder("torch") is None:
+    if context.job.container or why_not_installed_yet(*context.job.processes) or python.folder("torch") is None:
         return Outcome("no kernel was run: the job's torch is not here (see --python)")
     gpus, left_out = usable_gpus(context), gpus_left_out(context)
     if not gpus:

@@ -13,6 +13,8 @@ from rldoctor.job.program import Argument, Program
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Framework, frameworks
 
+from ..installation import why_not_installed_yet
+
 # It takes the place of what only the running job knows, such as $SLURM_JOB_ID, and reads as a name, a seed or a port.
 PLACEHOLDER = "27183"
 _LABELS = re.compile(r"out|sav|log|name$|dir$|seed|port|host|addr|url|project|tag|suffix|[-_]id$|key|token", re.I)
@@ -41,6 +43,8 @@ def cast(context: Context) -> Cast:
     process, program = _choose(context)
     if process.container:
         raise NotRehearsable(f"the job runs in the container {process.container}; rehearse it from inside")
+    if why := why_not_installed_yet(process):
+        raise NotRehearsable(why)
     if program.target.why_unknown or process.cwd is None:
         raise NotRehearsable(f"which file it runs is not known: {program.target.why_unknown or 'its folder is not'}")
     if problem := context.python.problem:

@@ -234,7 +234,7 @@ class Process:
     @property
     def has_own_packages(self) -> bool:
         """Whether it may load other packages than those that this machine's Python has now."""
-        return bool(self.container or self.files.reinstalled)
+        return bool(self.container or self.files.reinstalled or (self.program and self.program.lock))
 
     @property
     def needs_ray(self) -> bool:

@@ -17,6 +17,8 @@ from .settings import read_settings
 
 _NAMES = {"train": "SkyRL trainer", "generate": "SkyRL evaluation", "serve": "SkyRL server"}
 _ENGINE_OPTIONS, _SHARE = f"{ENGINE}.engine_init_kwargs", f"{ENGINE}.gpu_memory_utilization"
+# `prepare_runtime_environment` hands these on to Ray's workers (0.4.0).
+_FORWARDED = ("VLLM_DISABLE_COMPILE_CACHE", "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS", "NCCL_NET_PLUGIN", "NVTE_DEBUG")
 _MOST_BUNDLES = 4096
 
 
@@ -118,6 +120,7 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         training=describe(launch, settings) if trains else None,
         sync=_sync(settings) if trains else None,
         placement_groups=tuple((1.0,) * min(size, _MOST_BUNDLES) for size in sizes if size > 0),
+        runtime_env={**{name: process.env[name] for name in _FORWARDED if name in process.env}, **process.runtime_env},
         settings=settings,
     )
 
