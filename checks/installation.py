@@ -23,7 +23,9 @@ def why_out_of_sight(context: Context, process: Process) -> str | None:
 def why_not_installed_yet(*processes: Process) -> str | None:
     """Why no probe can load their packages: a launcher installs them from a lock file as the job starts."""
     lock = next((one.program.lock for one in processes if one.program and one.program.lock), None)
-    return lock and (
+    if lock is None:
+        return None
+    return (
         f"the job installs its packages from {shown(lock.file)} as it starts; "
         f"run `{lock.sync}`, and name that environment with --python"
     )

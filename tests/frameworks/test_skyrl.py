@@ -102,6 +102,15 @@ def test_fixes_are_spelt_as_the_release_spells_them(project):
     assert moved.fix.endswith(f"\n  {E}.num_engines")
 
 
+@pytest.mark.parametrize(
+    ("script", "backend", "cuda_ipc"),
+    [(NEW, "nccl", True), (APART, "nccl", False), (f"{NEW} trainer.policy.model.lora.rank=8", None, False)],
+)
+def test_the_transport_follows_the_placement(project, script, backend, cuda_ipc):
+    (trainer,) = project.judge(script, skyrl="0.4.0").job.processes
+    assert (known(trainer.sync.backend), trainer.sync.cuda_ipc) == (backend, cuda_ipc)
+
+
 def test_only_the_older_http_endpoint_holds_a_port(project):
     (served,) = project.judge(f"{OLD} generator.enable_http_endpoint=true", skyrl_train="0.3.1").job.processes
     assert [(known(port.number), port.move) for port in served.ports] == [(8000, "generator.http_endpoint_port={port}")]
@@ -145,6 +154,7 @@ def test_a_checkout_gives_the_keys_and_says_which_assertions_remain(project):
     assert project.judge(f"{script} trainer.epochs=1").said == "config-key"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "said"),
     [

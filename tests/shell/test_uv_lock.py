@@ -107,6 +107,7 @@ def test_what_rests_on_the_lock_only_warns():
     assert "TRL 1.0.0" in checks["config"].summary and "uv sync --extra gpu" in checks["packages"].summary
 
 
+@pytest.mark.slow
 def test_this_machines_torch_is_not_probed_in_its_place():
     report = rldoctor.check(f"uv run --extra gpu {JOB}", only="collectives,broadcast,rehearsal", rehearse=True)
     assert [(check.status, "uv sync" in check.summary) for check in report.checks] == [("skip", True)] * 3

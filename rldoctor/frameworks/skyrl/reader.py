@@ -12,7 +12,7 @@ from .entry import entry_of
 from .keys import SKYRL, SKYRL_TRAIN
 from .layout import gpus_of, is_on, pools, size_keys
 from .memory import describe
-from .names import COLOCATED, CRITIC_MODEL, ENGINE, ENGINE_SIZES, MODEL
+from .names import COLOCATED, CRITIC_MODEL, ENGINE, ENGINE_SIZES, MODEL, POLICY, STRATEGY
 from .settings import read_settings
 
 _NAMES = {"train": "SkyRL trainer", "generate": "SkyRL evaluation", "serve": "SkyRL server"}
@@ -52,7 +52,11 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
 
 
 def _sync(settings: Settings) -> WeightSync:
-    """Colocated engines take NCCL's weights by CUDA IPC (weight_sync/__init__.py, 0.4.0)."""
+    """Colocated engines take the weights by CUDA IPC, and LoRA adapters go through files (weight_sync/, 0.4.0)."""
+    merges = known(settings.boolean(f"{POLICY}.megatron_config.lora_config.merge_lora")) is not False
+    is_whole = known(settings.integer(f"{POLICY}.model.lora.rank")) == 0
+    if not (is_whole or (merges and known(settings.text(STRATEGY)) == "megatron")):
+        return WeightSync(SyncProtocol("skyrl"))
     backend = settings.text(f"{ENGINE}.weight_sync_backend")
     return WeightSync(
         SyncProtocol("skyrl"),
