@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rldoctor.probes import rehearsal
+from rldoctor.probes.rehearsal import local_ray
 
 from . import loading, old_keys, prompts, rewards, start
 from .agent_loop import AgentLoop
@@ -31,7 +32,8 @@ def _take_over_at_the_gpus(base: ModuleType) -> None:
     @rehearsal.wrap(base.RayResourcePool, "__init__")
     def _(*_arguments: Any, **_keywords: Any) -> None:
         start.leave_stages_alone()
-        trainer = Trainer.among(frame.frame.f_locals.get("self") for frame in inspect.stack(0))
+        callers = [frame.frame.f_locals.get("self") for frame in inspect.stack(0)]
+        trainer = Trainer.among([*callers, *local_ray.instances])  # a task of an event loop has no callers
         if trainer is None:
             rehearsal.stop("this entry point asks for GPUs before it reads its data")
         try:
