@@ -78,7 +78,10 @@ def _choose(context: Context) -> tuple[Process, Program]:
 
 def _parts(process: Process) -> list[str]:
     own = frameworks().get(process.framework or "")
-    files = [file for framework in ([own] if own else frameworks().values()) if (file := _part(framework))]
+    # A fork with a reader of its own, and no rehearsal, may still run under the package name of its origin.
+    package = process.program.target.text.partition(".")[0] if process.program else ""
+    origins = [one for one in frameworks().values() if own is None or one.module == package]
+    files = [file for framework in ([own] if own and _part(own) else origins) if (file := _part(framework))]
     if own and not files:
         raise NotRehearsable(f"there is no rehearsal for {own.title} yet")
     return files
