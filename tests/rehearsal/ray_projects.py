@@ -13,7 +13,10 @@ from tests.rigs.doctor import ROOT, check, clean_env, job_python, missing
 from tests.rigs.warm_python import warm_python
 
 TEMPLATE = "{% for m in messages %}<{{ m['role'] }}>{{ m['content'] }}{% endfor %}<assistant>"
-_LIBRARIES = ("torch.distributed.fsdp", "tensordict", "datasets", "peft", "torchdata.stateful_dataloader", "hydra")
+_LIBRARIES = (
+    *("torch.distributed.fsdp", "torchdata.stateful_dataloader", "tensordict", "hydra", "ray", "transfer_queue"),
+    *("datasets", "peft", "transformers.models.auto.processing_auto", "fastapi", "uvicorn"),
+)
 _TO_PARQUET = """
 import json, sys, pyarrow, pyarrow.parquet
 pyarrow.parquet.write_table(pyarrow.Table.from_pylist(json.load(sys.stdin)), sys.argv[1])

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal.rewards import warn_if_all_constant
+
 
 from .job import Job
 
@@ -36,7 +36,7 @@ def judge(job: Job) -> bool:
     name = getattr(function, "__name__", None) or job.reward_sources[0]
     truths = [rehearsal.ground_truth({"label": label}) or None for _, label in rows]
     found = rehearsal.try_reward(name, scores, truths, at=function)
-    warn_if_all_constant([found])
+    rehearsal.warn_if_all_constant([found])
     return bool(found)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import linecache
 import traceback
 from collections.abc import Sequence
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal.rewards import warn_if_all_constant
+
 
 from .reward_fn import COLUMNS
 from .rollouts import Rollouts, score_function
@@ -34,7 +35,7 @@ def judge(trainer: Trainer, rollouts: Rollouts, training: Sequence[Row], validat
     if not scores:
         return False
     _scorable(trainer, rollouts, _few(validation, 2), validating=True)
-    warn_if_all_constant([scores])
+    rehearsal.warn_if_all_constant([scores])
     if not trainer.is_v1:
         _judge_keys(rollouts, function)
     return True
@@ -78,11 +79,13 @@ def _scorable(trainer: Trainer, rollouts: Rollouts, rows: list[Row], validating:
 
 
 def _cause(error: Exception) -> str:
-    """A row lacks a column that verl reads, or verl has no scorer for its source. All else is the reward's fault."""
-    module = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1].f_globals.get("__name__", "")
+    """A row lacks what verl reads from it, or verl has no scorer for it. All else is the reward's fault."""
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    module, code = frame.f_globals.get("__name__", ""), linecache.getline(frame.f_code.co_filename, line)
     lacks_column = isinstance(error, KeyError) and str(error).strip("'") in COLUMNS
+    unreadable = module.startswith("verl.") and "non_tensor_batch" in code
     no_scorer = module.startswith("verl.utils.reward_score") or isinstance(error, NotImplementedError)
-    return "dataset-format" if lacks_column or no_scorer else "user-code"
+    return "dataset-format" if lacks_column or unreadable or no_scorer else "user-code"
 
 
 def _judge_keys(rollouts: Rollouts, function: object) -> None:
