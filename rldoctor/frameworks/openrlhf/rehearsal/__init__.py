@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import hollow, local_ray
+from rldoctor.probes.rehearsal import hollow
 
 from . import prompts, rewards
 from .job import Job
@@ -24,7 +24,6 @@ _TRAINERS = {"ppo_trainer": "PPOTrainer", "ppo_trainer_async": "PPOTrainerAsync"
 
 def prepare(plan: rehearsal.Plan) -> None:
     job = Job()
-    local_ray.install()
     rehearsal.when_imported("openrlhf", lambda _: hollow.imports(never=_is_for_the_gpus))
     rehearsal.when_imported("openrlhf.cli", lambda _: rehearsal.stage("settings", cause="config-key"))
     rehearsal.when_imported("openrlhf.utils.utils", lambda module: _watch_start(module, job))

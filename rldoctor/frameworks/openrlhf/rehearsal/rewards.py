@@ -12,7 +12,6 @@ from typing import Any
 
 from rldoctor.probes import rehearsal
 
-
 from .job import Job
 
 ROWS = 8

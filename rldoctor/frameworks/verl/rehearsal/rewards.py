@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from rldoctor.probes import rehearsal
 
-
 from .reward_fn import COLUMNS
 from .rollouts import Rollouts, score_function
 from .rows import Row

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import hollow, local_ray
+from rldoctor.probes.rehearsal import hollow
 
 from .trainer import setting
 
@@ -23,7 +23,6 @@ _at_the_gpus = threading.Event()
 
 
 def watch() -> None:
-    local_ray.install()
     rehearsal.when_imported("verl", _verl_imported)
     rehearsal.when_imported("verl.utils.fs", _leave_files_where_they_are)
     rehearsal.when_imported("verl.utils.tokenizer", _name_the_tokenizer_stage)
