@@ -12,7 +12,7 @@ from . import surroundings, table
 from .records import Store
 from .schedule import run_all
 from .trial import Trial
-from .trials import QUICK, TRIALS
+from .trials import QUICK, TABLES, TRIALS
 from .verdicts import Verdict, totals
 
 BY_NAME = {trial.name: trial for trial in TRIALS}
@@ -52,7 +52,7 @@ def main(
     for name, figure in totals(verdicts).items():
         click.echo(f"{name}: {figure}")
     if write_docs:
-        table.write_page(TRIALS, store)
+        table.write_page(TABLES, store)
     if not verdicts or len(verdicts) < len(runnable):
         sys.exit(2)
     sys.exit(any(verdict.misses for verdict in verdicts))

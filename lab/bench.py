@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from tests.rigs import namespaces, slurm
 
+from .metrics import trained_in_vain
 from .records import JobRun, Store
 from .sandbox import LabError, Outcome, Sandbox, sandbox
 from .scenario import LOG, SCRIPT, Scenario
@@ -39,6 +40,8 @@ class Bench(contextlib.ExitStack):
         with self._started(scenario, _SUBMIT if scenario.uses_slurm else _RUN) as box:
             outcome, seconds = box.wait(scenario.patience, until_ready=scenario.serves)
             shutil.copyfile(box.log, self.store.log(scenario))
+        if outcome == Outcome.PASSED and trained_in_vain(self.store.log(scenario).read_text(errors="replace")):
+            outcome = Outcome.SPOILT
         return JobRun(outcome, seconds, str(self.store.log(scenario)))
 
     def doctor(self, scenario: Scenario, *arguments: str) -> tuple[str, float]:

@@ -20,6 +20,8 @@ def applied(scenario: Scenario, remedy: Paste | Remove | Run, fix: str) -> Mende
         return _after_command(scenario, remedy, lines)
     if remedy.setting.startswith("--"):
         return _with_flag(scenario, remedy, lines)
+    if "." in remedy.setting:
+        return _with_override(scenario, remedy, lines)
     return _with_variable(scenario, remedy.setting, lines)
 
 
@@ -53,6 +55,18 @@ def _with_flag(scenario: Scenario, paste: Paste, lines: str) -> Mended | None:
     if not printed:
         return None
     present = _flag_and_value(paste.setting).search(scenario.script)
+    return scenario.edit(present[0], printed[0]) if present else scenario.add(printed[0]), printed[0]
+
+
+def _with_override(scenario: Scenario, paste: Paste, lines: str) -> Mended | None:
+    """A Hydra override, `a.b=value`."""
+    name = rf"(?<![\w.]){re.escape(paste.setting)}"
+    if paste.instead_of:
+        told = re.search(rf"{name}(?![\w.])", lines)
+        return (scenario.edit(f" {paste.instead_of}=", f" {paste.setting}="), paste.setting) if told else None
+    printed, present = (re.search(rf"{name}={_WORD}", text) for text in (lines, scenario.script))
+    if not printed:
+        return None
     return scenario.edit(present[0], printed[0]) if present else scenario.add(printed[0]), printed[0]
 
 

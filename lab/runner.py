@@ -14,18 +14,19 @@ from .verdicts import diagnosis, prediction
 
 
 def run_trial(trial: Trial, bench: Bench) -> Record:
-    report, seconds = _check(trial.scenario, trial.level, bench)
+    report, seconds = _check(trial.scenario, bench, trial.level, trial.rehearse)
     job = bench.job(trial.scenario)
     record = Record(report, seconds, job, _explain(job))
     mended = _mend(trial, record, bench) if isinstance(trial, Fault) else None
     if mended is None:
         return record
     scenario, fix = mended
-    return replace(record, fix=fix, fixed_check=_check(scenario, "quick", bench)[0], fixed_job=bench.job(scenario))
+    return replace(record, fix=fix, fixed_check=_check(scenario, bench)[0], fixed_job=bench.job(scenario))
 
 
-def _check(scenario: Scenario, level: str, bench: Bench) -> tuple[Document, float]:
-    answer, seconds = bench.doctor(scenario, "check", "--format", "json", "--level", level)
+def _check(scenario: Scenario, bench: Bench, level: str = "quick", rehearse: bool = False) -> tuple[Document, float]:
+    options = ["--level", level, *(["--rehearse"] if rehearse else [])]
+    answer, seconds = bench.doctor(scenario, "check", "--format", "json", *options)
     return json.loads(answer), seconds
 
 

@@ -56,6 +56,7 @@ class Outcome(Word):
     PASSED = "passed"
     FAILED = "failed"
     HUNG = "hung"
+    SPOILT = "spoilt"  # it ended well, and its metrics show that it trained in vain
 
 
 @dataclass

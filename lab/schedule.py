@@ -14,10 +14,14 @@ Result = tuple[Trial, Record | Exception]
 
 
 def batches(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Trials with a shared server make one batch, so that it starts once. That and Slurm are slow, and go first."""
+    """Trials with a shared server make one batch, so that it starts once. That, verl and Slurm go first."""
     sharing = [trial for trial in trials if _shares_a_server(trial)]
-    alone = sorted((trial for trial in trials if trial not in sharing), key=lambda trial: not trial.scenario.uses_slurm)
+    alone = sorted((trial for trial in trials if trial not in sharing), key=_is_slow, reverse=True)
     return [batch for batch in (sharing, *([trial] for trial in alone)) if batch]
+
+
+def _is_slow(trial: Trial) -> bool:
+    return trial.scenario.uses_slurm or trial.scenario.environment == "verl"
 
 
 def _shares_a_server(trial: Trial) -> bool:

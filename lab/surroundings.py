@@ -35,6 +35,18 @@ _WITHOUT_GPU = {
     "TORCHDYNAMO_DISABLE": "1",
     "VLLM_CPU_CI_ENV": "1",
 }
+_VERL_WITHOUT_GPU = {
+    "PYTHONPATH": str(LAB / "cpu_platform"),
+    "VERL_USE_EXTERNAL_MODULES": "verl_on_cpu",
+    "VERL_PLATFORM": "cpu",
+    "VERL_ENGINE_DEVICE": "cuda",  # the name under which the FSDP engine is registered
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_CPU_SGL_KERNEL": "0",
+    "TORCHDYNAMO_DISABLE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    # Otherwise Ray starts a worker for each of the CPUs that the job pretends to have.
+    "RAY_enable_worker_prestart": "0",
+}
 
 
 @functools.cache
@@ -72,6 +84,7 @@ def packages_of(environment: str) -> Path:
 
 def variables(scenario: Scenario, home: Path, cache: Path) -> dict[str, str]:
     """Nothing is inherited, so no proxy or port of the caller's reaches a job."""
+    without_gpu = _VERL_WITHOUT_GPU if scenario.environment == "verl" else _WITHOUT_GPU
     return {
         "PATH": f"{ENVIRONMENTS / scenario.environment}/bin:{SYSTEM_PATH}",
         "SITE_PACKAGES": str(packages_of(scenario.environment)),
@@ -82,7 +95,7 @@ def variables(scenario: Scenario, home: Path, cache: Path) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": "1",
         **_OFFLINE,
-        **({} if gpu_count() else _WITHOUT_GPU),
+        **({} if gpu_count() else without_gpu),
     }
 
 
@@ -111,4 +124,4 @@ def _inputs(environment: str, cache: Path) -> Path:
 def _for_gpus(script: str) -> str:
     if "--vllm_mode server" in script:
         script = script.replace("python train_grpo.py", "CUDA_VISIBLE_DEVICES=1 python train_grpo.py")
-    return script.replace("  --use_cpu \\\n", "")
+    return script.replace("  --use_cpu \\\n", "").replace("  trainer.device=cpu \\\n", "")

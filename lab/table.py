@@ -1,6 +1,6 @@
-"""The generated part of docs/accuracy.md."""
+"""The generated parts of docs/accuracy.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -14,14 +14,23 @@ from .trial import Fault, Trial
 from .verdicts import Verdict, prediction, totals
 
 PAGE = surroundings.ROOT / "docs" / "accuracy.md"
-_BEGIN, _END = "<!-- Written by scripts/lab --write-docs. -->\n", "<!-- End of the written part. -->\n"
+_BEGIN, _END = "<!-- Written by scripts/lab --write-docs: {}. -->\n", "<!-- End of the written part. -->\n"
 _COLUMNS = ("Trial", "Cause", "Foreseeable", "`check`", "Verdict in", "Job", "`explain`", "Fix, and the job after it")
-_PACKAGES = ("torch", "vllm", "trl", "transformers", "ray")
+_ENDINGS = {
+    Outcome.PASSED: "passed in",
+    Outcome.FAILED: "died after",
+    Outcome.HUNG: "hung; stopped after",
+    Outcome.SPOILT: "trained in vain for",
+}
+_PACKAGES = ("torch", "vllm", "trl", "verl", "transformers", "ray")
 
 
-def write_page(trials: Sequence[Trial], store: Store, page: Path = PAGE) -> None:
-    before, _, rest = page.read_text().partition(_BEGIN)
-    page.write_text(f"{before}{_BEGIN}\n{render(trials, store)}\n{_END}{rest.partition(_END)[2]}")
+def write_page(tables: Mapping[str, Sequence[Trial]], store: Store, page: Path = PAGE) -> None:
+    """A table of which no trial has a record stays as it is."""
+    for name, trials in tables.items():
+        if any(store.record(trial.name) for trial in trials):
+            before, begin, rest = page.read_text().partition(_BEGIN.format(name))
+            page.write_text(f"{before}{begin}\n{render(trials, store)}\n{_END}{rest.partition(_END)[2]}")
 
 
 def render(trials: Sequence[Trial], store: Store) -> str:
@@ -44,13 +53,12 @@ def _not_run(trial: Trial) -> list[str]:
 
 def _measured(verdict: Verdict) -> list[str]:
     trial, record = verdict.trial, verdict.record
-    level = "" if trial.level == "quick" else f" ({trial.level})"
-    ending = {Outcome.PASSED: "passed in", Outcome.FAILED: "died after", Outcome.HUNG: "hung; stopped after"}
+    level = "" if trial.level == "quick" else f" ({'rehearsed' if trial.rehearse else trial.level})"
     return [
         *_claims(trial),
         _check_cell(verdict),
         f"{record.check_seconds:.1f} s{level}",
-        _marked(f"{ending[record.job.outcome]} {record.job.seconds:.0f} s", verdict.ran_as_claimed),
+        _marked(f"{_ENDINGS[record.job.outcome]} {record.job.seconds:.0f} s", verdict.ran_as_claimed),
         _explain_cell(verdict),
         _fix_cell(verdict),
     ]

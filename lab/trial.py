@@ -22,7 +22,7 @@ class Evaluate:
 
 @dataclass(frozen=True)
 class Paste:
-    """Put a flag or a variable into the script, with the value that rldoctor printed for it."""
+    """Put a flag, a Hydra override or a variable into the script, with the value that rldoctor printed for it."""
 
     setting: str
     instead_of: str | None = None  # the flag that it renames; that keeps its value
@@ -62,6 +62,7 @@ class Healthy:
     about: str
     scenario: Scenario
     level: str = "quick"
+    rehearse: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,9 @@ class Fault:
     level: str = "quick"
     # Where the cause leaves no trace in the log: the symptom that does, which counts if it is named below `high`.
     symptom: str | None = None
+    # For a job that ends well: what its metrics show. That is all that `explain` can know, at any confidence.
+    effect: str | None = None
+    rehearse: bool = False  # `check` gets --rehearse
 
 
 Trial = Healthy | Fault

@@ -22,9 +22,10 @@ def prediction(fault: Fault, report: Document) -> Document | None:
 def diagnosis(fault: Fault, explanation: Document) -> Document | None:
     """The root cause, if it is the right one."""
     root: Document | None = explanation["root_cause"]
-    if root and (root["cause"] == fault.cause or (root["cause"] == fault.symptom and root["confidence"] != "high")):
-        return root
-    return None
+    if root is None:
+        return None
+    is_symptom = root["cause"] == fault.symptom and root["confidence"] != "high"
+    return root if is_symptom or root["cause"] in (fault.cause, fault.effect) else None
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,13 @@
-"""Every trial, in the order of the table."""
+"""Every trial, in the order of the tables."""
 
 from ..trial import Trial
-from . import gpu, healthy, machine, network, settings
+from . import gpu, healthy, machine, network, settings, verl
 
-TRIALS: tuple[Trial, ...] = (*healthy.TRIALS, *network.TRIALS, *settings.TRIALS, *machine.TRIALS, *gpu.TRIALS)
+TABLES: dict[str, tuple[Trial, ...]] = {
+    "TRL and the cluster": (*healthy.TRIALS, *network.TRIALS, *settings.TRIALS, *machine.TRIALS, *gpu.TRIALS),
+    "verl": verl.TRIALS,
+}
+TRIALS = tuple(trial for table in TABLES.values() for trial in table)
 
-# For CI: one whole GRPO run, and a cheap fault for each kind of remedy.
-QUICK = ("grpo-attached", "time-wait", "master-port", "gloo-interface", "batch", "oom-kill")
+# For CI: one whole GRPO run with each trainer, and a cheap fault for each kind of remedy.
+QUICK = ("verl", "grpo-attached", "time-wait", "master-port", "gloo-interface", "batch", "oom-kill")

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from lab import schedule, table
-from lab.jobs import TORCHRUN
+from lab.jobs import TORCHRUN, VERL
+from lab.metrics import trained_in_vain
 from lab.records import JobRun, Record, Store
 from lab.remedies import applied
 from lab.sandbox import Outcome
@@ -61,6 +62,12 @@ def test_a_declared_symptom_counts_only_below_high():
     assert Verdict(fault, replace(RIGHT, explanation=root("peer-died", "high"))).confidently_wrong
 
 
+def test_a_job_that_trained_in_vain_is_explained_by_its_declared_effect():
+    spoilt = replace(RIGHT, job=JobRun(Outcome.SPOILT, 150, "job.log"), explanation=root("no-learning-signal"))
+    assert Verdict(replace(FAULT, effect="no-learning-signal"), spoilt).misses == []
+    assert Verdict(FAULT, spoilt).confidently_wrong
+
+
 @pytest.mark.parametrize(
     ("paste", "fix", "present", "absent"),
     [
@@ -74,6 +81,24 @@ def test_a_declared_symptom_counts_only_below_high():
 def test_printed_values_go_into_the_script(paste, fix, present, absent):
     mended, _ = applied(TORCHRUN.first("export NAME=eth0"), paste, fix)
     assert present in mended.script and absent not in mended.script
+
+
+def test_a_printed_override_goes_into_the_script():
+    mended, printed = applied(VERL, Paste("data.train_batch_size"), "Use:\n  data.train_batch_size=16 a.b=1")
+    assert mended == VERL.edit("data.train_batch_size=8", printed) and printed == "data.train_batch_size=16"
+    renamed = Paste("reward.custom_reward_function.path", instead_of="custom_reward_function.path")
+    old = VERL.edit(renamed.setting, renamed.instead_of)
+    assert applied(old, renamed, "Use:\n  reward.custom_reward_function.path=even_words.py")[0] == VERL
+    assert applied(old, renamed, "Use:\n  reward.custom_reward_function.path_of=x") is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "in_vain"),
+    [([(0.9998, 2.2), (0.9999, 0.0)], False), ([(0.9998, 2.2), (0.4, 2.0)], True), ([(1, 0.0)] * 2, True), ([], False)],
+)
+def test_a_job_that_ends_well_is_judged_by_its_metrics(steps, in_vain):
+    line = "step:1 - training/rollout_actor_probs_pearson_corr:{} - actor/grad_norm:np.float64({}) - actor/lr:0.003"
+    assert trained_in_vain("\n".join(line.format(*step) for step in steps)) is in_vain
 
 
 def test_a_printed_command_runs_before_the_job():
@@ -97,11 +122,12 @@ def test_the_page_shows_misses_and_what_did_not_run(tmp_path, monkeypatch):
     store, page = Store(tmp_path), tmp_path / "page.md"
     store.save_record(FAULT.name, replace(RIGHT, check=report()))
     page.write_text(table.PAGE.read_text())
-    table.write_page([HEALTHY, FAULT], store, page)
+    table.write_page({"TRL and the cluster": [HEALTHY, FAULT], "verl": [HEALTHY]}, store, page)
     written = page.read_text()
     assert "| **MISS: silent** | 0.4 s | died after 41 s | named, high | `--port 1`; passed |" in written
     assert "predicted: **0 of 1**" in written and "| not run: " in written
-    assert written.splitlines()[-1] == table.PAGE.read_text().splitlines()[-1]
+    unmeasured = "--write-docs: verl."
+    assert written[written.index(unmeasured) :] in table.PAGE.read_text()
 
 
 def test_the_published_table_has_every_trial_with_its_claim():

@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from lab import surroundings
+from lab import metrics, surroundings
 from lab.bench import Bench
-from lab.jobs import ATTACHED, TORCHRUN
+from lab.jobs import ATTACHED, TORCHRUN, VERL
 from lab.records import Store
 from lab.sandbox import LabError, Outcome
 from lab.scenario import Scenario
@@ -60,6 +60,13 @@ def test_rollouts_come_from_the_weights_that_were_just_trained(bench):
     gaps = [float(gap) for gap in re.findall(r"sampling_logp_difference/mean': '?([\d.e-]+)", log)]
     # Without the sync, one step at this learning rate moves the trainer a hundred times as far from the server.
     assert len(gaps) == 3 and max(gaps) < 0.02
+
+
+def test_verl_trains_on_rollouts_from_its_latest_weights(bench):
+    require(VERL)
+    log = Path(bench.job(VERL).log).read_text()
+    agreement, gradients = metrics.series(log, metrics.AGREEMENT), metrics.series(log, metrics.GRADIENT)
+    assert len(agreement) == 4 and min(agreement) > 0.99 and all(gradients)
 
 
 def test_a_hung_job_gets_ctrl_c_and_leaves_no_process(bench):
