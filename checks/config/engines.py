@@ -69,7 +69,7 @@ def allocator_allows_sleep(subject: Subject) -> Faults:
     """An engine that sleeps has no `expandable_segments:True`, in the releases that refuse it."""
     engine, setting = engine_of(subject), worker_variable(subject, ALLOCATOR)
     refusal = _sglang_refusal(subject) if engine.kind == "sglang" else _vllm_refusal(subject)
-    if setting is None or refusal is None:
+    if setting is None or refusal is None or engine.expandable_segments_off:
         return
     if _EXPANDABLE in (text := subject.need(setting)) and subject.need(engine.sleep_mode):
         rest = ",".join(part for part in text.split(",") if _EXPANDABLE not in part)

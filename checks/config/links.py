@@ -123,7 +123,7 @@ def _reachable(subject: Subject, call: Endpoint, host: str, servers: list[Proces
         message = f"The {server.name} is not running while the {process.name} is, so the two never meet."
         order = "Start the server in the background" if is_first else "Start the server first, in the background"
         fix = f"{order}: end its command with `&`, and stop it only after the trainer."
-        yield subject.fault(message, fix, evidence=[started], others=[server])
+        yield subject.fault(message, fix, evidence=[started], others=[server], certain=not server.may_be_started_apart)
     elif (
         server.remote
         and is_this_node(host)

@@ -122,6 +122,8 @@ class Engine:
     kv_cache_bytes: Value[str] | None = None  # as written, such as "512M"
     # The framework's own rules hold `max_model_len` against the model.
     has_own_length_rules: bool = False
+    # The framework turns torch's expandable segments off for the engine, whatever the job's variables say.
+    expandable_segments_off: bool = False
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,8 @@ class Process:
     no_pipeline: NoPipeline | None = None
     # The distributions that it loads, besides its framework, its engine, torch and transformers.
     loads: tuple[str, ...] = ()
+    # A server that its framework's examples list in one file with the trainer, to be started in another terminal.
+    may_be_started_apart: bool = False
     # It looks names of models up on ModelScope, and not on the Hugging Face hub.
     uses_modelscope: bool = False
     # Why its settings could not be read.

@@ -51,12 +51,12 @@ class Reply:
 
     @cached_property
     def json(self) -> dict[str, Any]:
-        """Empty unless the reply is a success and a JSON object."""
+        """Empty unless the reply is a success and a JSON object, or an array, which stands under "items"."""
         try:
             value = json.loads(self.text) if self.status == 200 else None
         except (ValueError, RecursionError):
             return {}
-        return value if isinstance(value, dict) else {}
+        return value if isinstance(value, dict) else {"items": value} if isinstance(value, list) else {}
 
     @property
     def redirect(self) -> str | None:

@@ -1,0 +1,5 @@
+"""What ms-swift itself demands of its settings."""
+
+from . import batches, choices, megatron, placement, rewards
+
+RULES = (*choices.RULES, *rewards.RULES, *batches.RULES, *megatron.RULES, *placement.RULES)
