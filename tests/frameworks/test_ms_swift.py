@@ -62,6 +62,8 @@ def test_ranks_come_from_the_environment(project, command, gpus, nodes):
         (GRPO, "--torch_dtype bf16", "--torch_dtype bfloat16", "config-key"),
         (GRPO, "--lora_rank 8.0", "--lora_rank 8", "config-key"),
         (GRPO, "--lora_rank 8 lora_alpha 16", "--target_modules q_proj v_proj", "config-key"),
+        (GRPO, "--target_modules q_proj lora_rank 8", "--target_modules q_proj --lora_rank 8", "config-key?"),
+        (GRPO, "--save_only_model ture", "--save_only_model true", "config-key"),
         (GRPO, "--lora_rank --seed 1", "--log_completions --seed 1", "config-key"),
         (GRPO, "--deepspeed zero4", "--deepspeed zero3", "config-key"),
         (GRPO, "--loss_type drgrpo", "--loss_type dr_grpo", "config-key"),

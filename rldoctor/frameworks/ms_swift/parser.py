@@ -53,7 +53,7 @@ def read_settings(invocation: Invocation, program: str, installed: Installed) ->
     if program == RLHF:
         transformers = installed.definitions(TRANSFORMERS, launch)
         inherited = {**(transformers.group(TRAINING_ARGUMENTS) or {}), **_SEQ2SEQ}
-        defaults, kinds = inherited | defaults, {**{key: _kind_of(one) for key, one in inherited.items()}, **kinds}
+        defaults, kinds = inherited | defaults, {**{key: _kind_of(key, one) for key, one in inherited.items()}, **kinds}
         history.append(transformers.history([TRAINING_ARGUMENTS]))
         doubt = doubt or (transformers.key_doubt if transformers.release.installed else "")
     lists = [key for key, kind in kinds.items() if kind == MANY]
@@ -77,9 +77,11 @@ def read_settings(invocation: Invocation, program: str, installed: Installed) ->
     )
 
 
-def _kind_of(default: object) -> str:
+def _kind_of(key: str, default: object) -> str:
     """Tell the kind of a field of transformers from its default."""
-    return NUMBER if isinstance(default, int | float) and not isinstance(default, bool) else MANY
+    if isinstance(default, bool):
+        return MANY if key == "include_num_input_tokens_seen" else SWITCH  # that one takes words too
+    return NUMBER if isinstance(default, int | float) else MANY
 
 
 def _given(flags: Flags, kinds: _Kinds, origins: Mapping[Flag, Origin]) -> Given:
@@ -115,6 +117,10 @@ def _left_over(
     bare = [word for word in flags.positionals if not word.why_unknown and (word.text.isspace() or not unknown)]
     for word in [*spaces, *bare][:1]:
         yield _stray(word, finder, doubt or unseen_flags(flags))
+    for flag in (flag for flag in flags if flag.name != "reward_funcs"):
+        for word in (word for word in flag.values[1:] if "_" in word.text and word.text in finder.keys):
+            reason = f"has no dashes, and so is taken for a value of {flag.spelling}"
+            yield stray_word(word, reason, f"--{word.text}", "the job may go on without that setting")
 
 
 def _stray(word: Argument, finder: KeyFinder, doubt: str) -> Refusal:
