@@ -137,7 +137,7 @@ def test_launches(project, bad, good, said):
         (f"{GRPO} --train_type full", "4.6.0", "3.12.6"),
         (f"{GRPO} --use_vllm true", "3.11.1", "3.10.0"),
         (f"{GRPO} --per_device_train_batch_size 1 --eval_strategy no", "3.7.0", "3.6.4"),  # 16 steps by default
-        (GRPO, "3.5.3", "3.6.0"),  # it evaluated by default
+        (f"{GRPO} --eval_steps 9", "3.5.3", "3.6.0"),  # it evaluated by default
         (f"{SERVER} --tensor_parallel_size 1", "3.12.6", "3.6.4"),
         (f"PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True {COLOCATE} --sleep_level 1", "3.8.3", "3.9.0"),
         (f"CUDA_VISIBLE_DEVICES=0,1,2 {GRPO} --use_vllm true --eval_strategy no", "3.3.1", "3.5.0"),

@@ -12,6 +12,7 @@ from .base import has_teacher, only, ranks, tests
 PER_DEVICE, ACCUMULATION = "per_device_train_batch_size", "gradient_accumulation_steps"
 GENERATIONS, STEPS, GENERATION_BATCH = "num_generations", "steps_per_generation", "generation_batch_size"
 _EVALUATION = "per_device_eval_batch_size"
+_ASKING = (_EVALUATION, "eval_strategy", "eval_steps", "split_dataset_ratio", "val_dataset", "eval_dataset")
 _GROUPS_FIT = tests(r"num_generations not in possible_values|generation_batch_size % num_generations != 0")
 _BOTH_MUST_AGREE = tests("generation_batch_size != expected", "4.2")
 
@@ -77,17 +78,17 @@ def stated_generation_batch(trainer: Subject) -> Faults:
 
 
 def _evaluates(trainer: Subject) -> bool:
-    """`eval_strategy` follows `save_strategy`, and from 3.6 is off where there is nothing to evaluate on."""
+    """`eval_strategy` follows `save_strategy`, and is off where there is nothing to evaluate on; in 3.5 too late."""
     if (trainer.text("eval_strategy") or trainer.text("save_strategy")) == "no":
         return False
-    if trainer.release.before("3.6") or trainer.is_set("val_dataset") or trainer.is_set("eval_dataset"):
+    if trainer.release.version.release[:2] == (3, 5) or trainer.is_set("val_dataset") or trainer.is_set("eval_dataset"):
         return True
     split = trainer.settings.number("split_dataset_ratio")
     return known(split) != 0 and not trainer.on("streaming") and trainer.need(split) > 0
 
 
 def evaluation_batch(trainer: Subject) -> Faults:
-    """With evaluation on, the generations divide the evaluation batch."""
+    """With evaluation on, the generations divide the evaluation batch (warns where only a default turns it on)."""
     only(trainer, RLHF, method="grpo")
     if not _evaluates(trainer) or trainer.afresh().size(GENERATIONS) < 2:
         return
@@ -99,7 +100,8 @@ def evaluation_batch(trainer: Subject) -> Faults:
             f"multiple of {key} {generations}, which ms-swift refuses."
         )
         edits = trainer.nearest(_EVALUATION, lambda number: number * processes % generations == 0)
-        yield trainer.fault(message, one_of(*edits, trainer.edit("eval_strategy", "no")), about=_EVALUATION)
+        fix = one_of(*edits, trainer.edit("eval_strategy", "no"))
+        yield trainer.fault(message, fix, about=_EVALUATION, certain=any(map(trainer.settings.given.get, _ASKING)))
 
 
 RULES = (
