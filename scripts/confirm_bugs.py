@@ -4,6 +4,7 @@ Usage: .venv/bin/python scripts/confirm_bugs.py FOLDER [ID_PREFIX...]
 
 The releases at the edges of each range are downloaded with pip, and their Python and YAML files are kept in FOLDER as
 NAME/VERSION. Any other release that FOLDER holds is tested too. A wheel of vLLM is several hundred megabytes.
+For a framework that is not on PyPI nothing is downloaded: check each of its tags out there first.
 """
 
 import functools
@@ -17,6 +18,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from rldoctor.bugs import Bug, Range, bug_entries
+from rldoctor.core.frameworks import installable
 
 
 def pip(*arguments: str) -> str:
@@ -25,7 +27,9 @@ def pip(*arguments: str) -> str:
 
 
 @functools.cache
-def releases(package: str) -> list[Version]:
+def releases(folder: Path, package: str) -> list[Version]:
+    if installable(package) != package:
+        return sorted(Version(tag.name) for tag in (folder / package).iterdir())
     listed = pip("index", "versions", package).partition("Available versions:")[2].partition("\n")[0]
     return sorted(Version(text) for text in listed.split(",") if "+" not in text)
 
@@ -45,7 +49,7 @@ def source(folder: Path, package: str, version: Version) -> Path:
 
 
 def to_test(folder: Path, span: Range) -> list[Version]:
-    known = releases(span.package)
+    known = releases(folder, span.package)
     inside = [version for version in known if span.holds(version)]
     before, after = known[: known.index(inside[0])], known[known.index(inside[-1]) + 1 :]
     kept = [version for version in inside if (folder / span.package / str(version)).exists()]
@@ -61,7 +65,9 @@ def has_marks(bug: Bug, package: str, root: Path) -> bool:
 
 def faults(bug: Bug, folder: Path) -> Iterator[str]:
     for span in (span for span in bug.affects if any(mark.package == span.package for mark in bug.marks)):
-        if absent := [bound for bound in (span.first, span.fixed) if bound and bound not in releases(span.package)]:
+        if absent := [
+            bound for bound in (span.first, span.fixed) if bound and bound not in releases(folder, span.package)
+        ]:
             yield f"{span.package} has no release {absent[0]}"
             continue
         for version in to_test(folder, span):

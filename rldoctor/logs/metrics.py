@@ -12,7 +12,6 @@ from ..causes import Measure, load_log_data
 _COMMON: dict[str, tuple[str, ...]] = {
     Measure.STEP: ("step", "global_step", "global_step/max_steps"),
     Measure.GRAD_NORM: ("grad_norm",),
-    Measure.LOGPROB_GAP: ("train_rollout_logprob_abs_diff",),
 }
 # Other lines hold these too, so they don't make a line a step's metrics.
 _UNSPECIFIC = (Measure.STEP, Measure.REWARD, Measure.CLIPPED, Measure.CRITIC_LOSS)

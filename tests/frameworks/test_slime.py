@@ -147,6 +147,11 @@ def test_settings(project, release, script, said):
     assert project.judge(script, slime=release).said == said
 
 
+def test_an_entry_point_that_may_add_flags_makes_a_missing_one_a_risk(project):
+    project.write("train.py", (project.folder / "train.py").read_text() + "sys.argv += DEFAULT_FLAGS")
+    assert project.judge(JOB.replace(SHAPE, ""), slime="0.3.1").said == "config-key?"
+
+
 def test_an_ignored_flag_is_named_with_the_one_that_was_meant(project):
     (finding,) = project.judge(f"{JOB} --tensor-model-paralel-size 2", slime="0.3.1").found("warn")
     assert "has no effect" in finding.message

@@ -71,8 +71,8 @@ def _added_by(patch: Path) -> Iterator[str]:
 
 
 def _read_slime(folder: Path, group: str) -> Group | None:
-    if not (folder / _PARSERS[0]).is_file():
-        return None
+    if "--rollout-batch-size" not in text_of(folder / _PARSERS[0]):
+        return None  # PyPI's other project of this name, or a fork that defines its flags elsewhere
     if group == "fsdp":
         file = folder / "backends/fsdp_utils/arguments.py"
         found = classes(read_python(file)).values() if file.is_file() else ()

@@ -13,7 +13,7 @@ from rldoctor.job.flags import Flag, Flags, flag_name, word_value
 from rldoctor.job.reading.base import Installed, read_config
 from rldoctor.job.reading.definitions import Definitions
 from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, stray_word, unseen_flags
-from rldoctor.job.reading.source import Behaviour, mentions
+from rldoctor.job.reading.source import Behaviour, mentions, text_of
 from rldoctor.job.settings import Refusal, Settings, Spelling
 from rldoctor.job.values import Origin, Value, known
 
@@ -52,6 +52,8 @@ _SHAPE = (
     "sequence_parallel",
 )
 SHAPE_FILE = re.compile(r"\bmodels/([^/]+\.sh)\b")
+# A fork may have renamed the package.
+IMPORTS_PARSER = re.compile(r"^\s*from (\w+)\.utils\.arguments import [^\n]*\bparse_args\b", re.M)
 _SPELLING = Spelling(hyphens=True)
 _SWITCH = re.compile(r"(^|_)(enable|disable|use|allow)_")
 _NUMBERS = {"int": (int, "a whole number"), "float": (float, "a number")}
@@ -75,6 +77,12 @@ class _Parser:
         longer = [other for other in self.takes if other.startswith(name)] if abbreviates else []
         # The router's flags are those of a package of its own.
         return name in self.takes or negated or bool(longer) or name.startswith("router-")
+
+
+def has_plain_entry_point(settings: Settings) -> bool:
+    """Whether the entry point is seen to hand its flags to slime's parser. Any other may add some of its own."""
+    text = text_of(settings.own_code[0]) if settings.own_code else ""
+    return bool(IMPORTS_PARSER.search(text)) and not re.search(r"sys\.argv|set_defaults", text)
 
 
 def _backend(launch: Launch) -> Value[str] | None:

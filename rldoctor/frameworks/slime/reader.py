@@ -24,7 +24,7 @@ from rldoctor.job.values import Value, known
 from .keys import MEGATRON, SGLANG, SLIME
 from .layout import Layout, is_on, layout_of, uses_megatron
 from .memory import describe
-from .parsing import read_settings
+from .parsing import IMPORTS_PARSER, read_settings
 
 _TELLING_FLAGS = {
     "--hf-checkpoint",
@@ -36,8 +36,6 @@ _TELLING_FLAGS = {
     "--num-rollout",
     "--prompt-data",
 }
-# A fork may have renamed the package.
-_IMPORTS_PARSER = re.compile(r"^\s*from (\w+)\.utils\.arguments import [^\n]*\bparse_args\b", re.M)
 _UNMODELLED = ("json_model_override_args", "cpu_offload_gb", "max_total_tokens", "enable_dp_attention", "ep_size")
 _MOST_BUNDLES = 1 << 16
 
@@ -47,7 +45,7 @@ def _settings(launch: Launch, installed: Installed) -> Settings | None:
     if launch.kind == "program" or not (telling or launch.target.basename in ("train.py", "train_async.py")):
         return None
     entry = installed.entry_file(launch)
-    imported = _IMPORTS_PARSER.search(text_of(entry)) if entry else None
+    imported = IMPORTS_PARSER.search(text_of(entry)) if entry else None
     package = imported[1] if imported else "slime"
     has_roles = any("actor" in flag or "rollout" in flag for flag in telling)
     if not ((len(telling) > 1 and has_roles) or (imported and package == "slime")):

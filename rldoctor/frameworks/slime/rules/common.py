@@ -22,11 +22,6 @@ def actor_gpus(job: Subject) -> int:
     return job.size(layout_of(job.settings).actor)
 
 
-def sees_entry_point(job: Subject) -> bool:
-    """An entry point that is not on this machine may be a copy that sets flags itself, so a missing one only warns."""
-    return bool(job.settings.own_code)
-
-
 def has_own_rollouts(job: Subject) -> bool:
     """The job's own code makes the samples, so it may make more of them, and score them."""
     return any(job.is_set(key) and key in job.settings.given for key in _SAMPLE_MAKERS)

@@ -13,7 +13,8 @@ from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, Undecide
 
 from ..keys import SLIME, of_any_release
 from ..layout import starts_engines, trains, uses_megatron
-from .common import asserts, has_own_rollouts, sees_entry_point, under_megatron
+from ..parsing import has_plain_entry_point
+from .common import asserts, has_own_rollouts, under_megatron
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 _ASYNC_IS_APART = Behaviour(("../train_async.py",), r"not args\.colocate", replaced_by=r"args\.colocate")
@@ -152,8 +153,8 @@ def flags_go_together(job: Subject) -> Faults:
 def required_flags(job: Subject) -> Faults:
     """The model, its shape, the rollout batch, the number of rollouts and the engines' GPUs are given."""
     settings = job.settings
-    needed = [("hf_checkpoint",), ("rollout_batch_size",), ("num_rollout", "num_epoch")]
-    if starts_engines(settings) and not job.on("colocate"):
+    needed: list[tuple[str, ...]] = [("hf_checkpoint",), ("rollout_batch_size",), ("num_rollout", "num_epoch")]
+    if starts_engines(settings) and not job.afresh().on("colocate"):
         needed.append(("rollout_num_gpus", "colocate"))
     if uses_megatron(settings) and not job.on("use_hf_config_for_megatron"):
         needed += [("num_layers",), ("hidden_size",), ("num_attention_heads",)]
@@ -162,12 +163,12 @@ def required_flags(job: Subject) -> Faults:
     if not absent:
         return
     job.is_set(absent[0][0])  # an unknown word may be it
-    names = [" or ".join(map(settings.spell, keys)) for keys in absent]
-    fix = f"Add {listing(names)}."
+    names = [settings.spell(key) + "".join(f" (or {settings.spell(one)})" for one in rest) for key, *rest in absent]
+    fix = f"Add {'them' if len(names) > 1 else 'it'}. A line that lacks its backslash ends the command early."
     if ("num_layers",) in absent:
         fix += " The model's shape is in slime's scripts/models/; pass its ${MODEL_ARGS[@]}."
     evidence = [mention(job.process.origin, f"{name} is not given") for name in names]
-    certain = sees_entry_point(job)
+    certain = has_plain_entry_point(job.settings)
     yield job.fault(f"slime can't start without {listing(names)}.", fix, evidence=evidence, certain=certain)
 
 
@@ -230,7 +231,9 @@ def one_connection(job: Subject) -> Faults:
         return
     value = job.process.env.get(_CONNECTIONS)
     # slime's image does not set it, but another may.
-    if value is None and (job.process.env_uncertain or job.process.container or not sees_entry_point(job)):
+    if value is None and (
+        job.process.env_uncertain or job.process.container or not has_plain_entry_point(job.settings)
+    ):
         raise Inapplicable
     if (value is None or job.need(value) != "1") and not job.on("overlap_moe_expert_parallel_comm"):
         message = (

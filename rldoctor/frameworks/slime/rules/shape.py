@@ -13,8 +13,8 @@ from rldoctor.job.values import Value
 from rldoctor.judging.rules import Faults, Rule, Subject, mention
 from rldoctor.models import Model
 
-from ..parsing import SHAPE_FILE
-from .common import asserts, sees_entry_point, under_megatron
+from ..parsing import SHAPE_FILE, has_plain_entry_point
+from .common import asserts, under_megatron
 
 _COMPARES = asserts(r"compare_fn\(getattr\(hf_config")
 _UNTIE = "untie_embeddings_and_output_weights"
@@ -69,7 +69,9 @@ def shape_is_the_models(job: Subject) -> Faults:
     under_megatron(job)
     job.afresh().need(job.settings.integer("num_layers"))
     model = job.model()
-    differences = [one for one in _differences(job, model) if sees_entry_point(job) or not one.flag.origin.default]
+    differences = [
+        one for one in _differences(job, model) if has_plain_entry_point(job.settings) or not one.flag.origin.default
+    ]
     if not differences:
         return
     refused = any(one.is_refused for one in differences) and job.does(_COMPARES)
