@@ -60,6 +60,8 @@ def trainer_of(verdict):
         ("0.3.1", JOB.replace("--num-rollout 9", "--num-epoch 1"), ""),
         ("0.3.1", JOB.replace("--num-rollout 9", "--sglang-enable-metrics $(cat flags)"), ""),
         ("0.3.1", JOB.replace(SHAPE, "").replace("train.py", "elsewhere/train.py"), "config-key? path-missing?"),
+        ("0.3.1", JOB.replace(SHAPE, ""), "config-key"),
+        ("0.3.1", '[ -z "$FILE" ] || source "$FILE"\n' + JOB.replace(SHAPE, "") + " ${MODEL_ARGS[@]}", "config-key?"),
         ("0.3.1", APART, "config-key"),
         ("0.3.1", f"{APART} --rollout-num-gpus 2", ""),
         ("0.3.1", f"{APART} --debug-train-only", ""),

@@ -71,7 +71,7 @@ def _added_by(patch: Path) -> Iterator[str]:
 
 
 def _read_slime(folder: Path, group: str) -> Group | None:
-    if "--rollout-batch-size" not in text_of(folder / _PARSERS[0]):
+    if not all(flag in text_of(folder / _PARSERS[0]) for flag in ("--hf-checkpoint", "--n-samples-per-prompt")):
         return None  # PyPI's other project of this name, or a fork that defines its flags elsewhere
     if group == "fsdp":
         file = folder / "backends/fsdp_utils/arguments.py"

@@ -201,8 +201,10 @@ class _Refuser:
         is_slip = bool(difflib.get_close_matches(name.replace("_", "-"), self._parser.takes, 1, _SLIP))
         has_history = bool(self._slime.history(["takes"]).having(name))
         doubt = self._slime.key_doubt or ("" if is_slip or has_history else self._parser.doubt)
+        if self._ignores:
+            doubt = "it has no effect, unless the job runs a fork that has it" if self._slime.key_doubt else _IGNORED
         meant: Given = {}
-        refusal = self._finder.refuse(name, flag.origin, meant, "--{}".format, _IGNORED if self._ignores else doubt)
+        refusal = self._finder.refuse(name, flag.origin, meant, "--{}".format, doubt)
         if not self._ignores:  # it stops here, so no rule should go by the default of the flag that was meant
             for key in map(flag_name, meant):
                 self._given.setdefault(key, Value(None, flag.origin, f"{flag.spelling} may be meant as it"))

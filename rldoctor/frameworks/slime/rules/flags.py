@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rldoctor.core.text import listing
 from rldoctor.job.edits import to_paste
-from rldoctor.job.reading.source import Behaviour
+from rldoctor.job.reading.source import Behaviour, text_of
 from rldoctor.job.values import known
 from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, Undecided, mention, one_of
 
@@ -17,6 +17,7 @@ from ..parsing import has_plain_entry_point
 from .common import asserts, has_own_rollouts, under_megatron
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
+_SHAPE = (("num_layers",), ("hidden_size",), ("num_attention_heads",))
 _ASYNC_IS_APART = Behaviour(("../train_async.py",), r"not args\.colocate", replaced_by=r"args\.colocate")
 
 
@@ -157,18 +158,19 @@ def required_flags(job: Subject) -> Faults:
     if starts_engines(settings) and not job.afresh().on("colocate"):
         needed.append(("rollout_num_gpus", "colocate"))
     if uses_megatron(settings) and not job.on("use_hf_config_for_megatron"):
-        needed += [("num_layers",), ("hidden_size",), ("num_attention_heads",)]
+        needed += _SHAPE
         needed += [("ref_load", "load")] if job.text("megatron_to_hf_mode") != "bridge" else []
-    absent = [keys for keys in needed if not any(key in settings.given and job.is_set(key) for key in keys)]
+    absent = [keys for keys in needed if settings.has(keys[0]) and not any(map(job.is_set, keys))]
     if not absent:
         return
-    job.is_set(absent[0][0])  # an unknown word may be it
     names = [settings.spell(key) + "".join(f" (or {settings.spell(one)})" for one in rest) for key, *rest in absent]
     fix = f"Add {'them' if len(names) > 1 else 'it'}. A line that lacks its backslash ends the command early."
     if ("num_layers",) in absent:
         fix += " The model's shape is in slime's scripts/models/; pass its ${MODEL_ARGS[@]}."
     evidence = [mention(job.process.origin, f"{name} is not given") for name in names]
-    certain = has_plain_entry_point(job.settings)
+    # A script that uses MODEL_ARGS may source them from a file that its caller names.
+    may_be_sourced = set(absent) <= set(_SHAPE) and "MODEL_ARGS" in text_of(job.process.origin.file or "")
+    certain = has_plain_entry_point(settings) and not may_be_sourced
     yield job.fault(f"slime can't start without {listing(names)}.", fix, evidence=evidence, certain=certain)
 
 
