@@ -204,6 +204,15 @@ def test_a_checkout_is_judged_by_its_source(project, package, validation, said):
     assert f"{package} 0.2.2" in verdict.outcome.summary
 
 
+COMPARES = "if hasattr(config, key) and hasattr(args, flag):\n    errors.append(f'{key} in hf config differs')"
+
+
+@pytest.mark.parametrize(("validation", "said"), [(COMPARES, "config-key"), ("", "config-key?")])
+def test_a_wrong_shape_fails_where_the_checkout_compares_it(project, validation, said):
+    write_checkout(project, validation)
+    assert project.judge(f"{JOB} --hidden-size 48").said == said
+
+
 def test_flags_that_the_entry_point_or_the_jobs_megatron_adds_are_taken(project):
     project.write("train.py", (project.folder / "train.py").read_text() + "parser.add_argument('--rollout-shuffled')")
     flags = [word for word in SHAPE.split() if word.startswith("--")]

@@ -156,7 +156,7 @@ def required_flags(job: Subject) -> Faults:
     settings = job.settings
     needed: list[tuple[str, ...]] = [("hf_checkpoint",), ("rollout_batch_size",), ("num_rollout", "num_epoch")]
     if starts_engines(settings) and not job.afresh().on("colocate"):
-        needed.append(("rollout_num_gpus", "colocate"))
+        needed.append(("rollout_num_gpus",))
     if uses_megatron(settings) and not job.on("use_hf_config_for_megatron"):
         needed += _SHAPE
         needed += [("ref_load", "load")] if job.text("megatron_to_hf_mode") != "bridge" else []
@@ -165,6 +165,8 @@ def required_flags(job: Subject) -> Faults:
         return
     names = [settings.spell(key) + "".join(f" (or {settings.spell(one)})" for one in rest) for key, *rest in absent]
     fix = f"Add {'them' if len(names) > 1 else 'it'}. A line that lacks its backslash ends the command early."
+    if ("rollout_num_gpus",) in absent:
+        fix += " With --colocate the engines share the actor's GPUs, and need no --rollout-num-gpus."
     if ("num_layers",) in absent:
         fix += " The model's shape is in slime's scripts/models/; pass its ${MODEL_ARGS[@]}."
     evidence = [mention(job.process.origin, f"{name} is not given") for name in names]

@@ -16,7 +16,7 @@ from rldoctor.models import Model
 from ..parsing import SHAPE_FILE, has_plain_entry_point
 from .common import asserts, under_megatron
 
-_COMPARES = asserts(r"compare_fn\(getattr\(hf_config")
+_COMPARES = asserts(r"^compare_fn\(|in hf config", under="")
 _UNTIE = "untie_embeddings_and_output_weights"
 _SIZE = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)b(?![a-z\d])", re.I)
 
@@ -60,7 +60,7 @@ def _differences(job: Subject, model: Model) -> Iterator[_Difference]:
     tied = model.text_config.values.get("tie_word_embeddings")
     untie = settings.boolean(_UNTIE) or Value(False, settings.origin(_UNTIE))
     if isinstance(tied, bool) and untie.value == tied:
-        edit = f"(without {settings.spell(_UNTIE)})" if tied else settings.spell(_UNTIE)
+        edit = "" if tied else settings.spell(_UNTIE)
         yield _Difference(untie, "tie_word_embeddings", str(tied).lower(), edit, not model.vision_parameters)
 
 
@@ -81,9 +81,10 @@ def shape_is_the_models(job: Subject) -> Faults:
     stated = Evidence(
         ", ".join(f"{one.config_key} is {one.stated}" for one in differences), shown(str(model.config_path))
     )
-    fix = "Source the model's own file from slime's scripts/models/, or set:" + to_paste(
-        *(one.edit for one in differences)
-    )
+    edits = [one.edit for one in differences if one.edit]
+    ways = [f"remove {job.settings.spell(_UNTIE)}"] if len(edits) < len(differences) else []
+    ways += ["set:" + to_paste(*edits)] if edits else []
+    fix = f"Source the model's own file from slime's scripts/models/, or {', and '.join(ways)}{'' if edits else '.'}"
     evidence = [differences[0].flag.evidence(), stated, *(one.flag.evidence() for one in differences[1:])]
     yield job.fault(message, fix, evidence=evidence, certain=refused)
 
