@@ -118,8 +118,10 @@ def test_one_cut_prompt_and_one_row_without_a_scorer_only_warn(verl):
     assert "data.max_prompt_length=117" in done.text and "riddles" in done.text
 
 
-def test_no_scorer_for_any_row(verl):
-    assert verl(data=rows(data_source="riddles")).causes("fail") == ["dataset-format"]
+def test_validation_rows_are_scored_too(verl, tmp_path):
+    write_rows(tmp_path / "held-out.jsonl", rows(data_source="riddles"))
+    done = verl("data.val_files=held-out.jsonl")
+    assert done.causes("fail") == ["dataset-format"] and "validation rows" in done.text
 
 
 def test_the_reward_under_its_old_key_is_ignored(verl):

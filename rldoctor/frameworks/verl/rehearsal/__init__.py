@@ -46,7 +46,8 @@ def _rehearse(trainer: Trainer) -> None:
     rehearsal.stage("data", cause="dataset-format")
     loading.judge_size(trainer)
     training = sample(trainer.training_set, trainer)
-    validation = sample(trainer.validation_set, trainer) if trainer.validates else []
+    has_other_rows = trainer.validates and trainer.setting("data.val_files") != trainer.setting("data.train_files", "")
+    validation = sample(trainer.validation_set, trainer) if has_other_rows else []
     rollouts = _rollouts(trainer, training[0].fields)
     prompts.judge(trainer, rollouts, training, validation)
     old_keys.judge(trainer)

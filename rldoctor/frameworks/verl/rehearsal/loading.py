@@ -122,3 +122,4 @@ def judge_size(trainer: Trainer) -> None:
             evidence=[f"data.train_batch_size={batch}"],
             fix=f"Add rows, or lower the batch, and the mini-batch with it:\n  data.train_batch_size={kept}",
         )
+        rehearsal.stop("there is no batch")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 from rldoctor.probes import rehearsal
 
@@ -62,9 +63,7 @@ def _scorable(trainer: Trainer, rollouts: Rollouts, rows: list[Row], validating:
         return rows
     (row, first), kind = failed[0], "validation" if validating else "training"
     if len(failed) == len(rows):
-        function = score_function(rollouts.reward_manager)
-        cause, during = _cause(first), f"verl was scoring {kind} rows, with the completion {_ANY_ANSWER!r}."
-        rehearsal.fail(first, at=function if cause == "user-code" else None, cause=cause, during=during)
+        _fail(first, f"{len(rows)} sampled {kind} rows", score_function(rollouts.reward_manager))
     rehearsal.finding(
         _cause(first),
         "warn",
@@ -77,13 +76,29 @@ def _scorable(trainer: Trainer, rollouts: Rollouts, rows: list[Row], validating:
     return [row for row in rows if row.number not in dropped]
 
 
+def _fail(error: Exception, rows: str, function: object) -> NoReturn:
+    if _cause(error) == "user-code":
+        during = f"verl was scoring {rows}, with the completion {_ANY_ANSWER!r}."
+        rehearsal.fail(error, at=function, cause="user-code", during=during)
+    rehearsal.finding(
+        "dataset-format",
+        "fail",
+        f"verl cannot score the {rows}.",
+        evidence=[f"{type(error).__name__}: {error}"],
+        fix="Give each row a reward_model with a ground_truth, and a data_source that the reward knows. For a source "
+        "that verl has no scorer for, name a function of your own as its custom_reward_function.",
+    )
+    rehearsal.stop("the rows cannot be scored")
+
+
 def _cause(error: Exception) -> str:
     """A row lacks what verl reads from it, or verl has no scorer for it. All else is the reward's fault."""
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     module, code = frame.f_globals.get("__name__", ""), linecache.getline(frame.f_code.co_filename, line)
     lacks_column = isinstance(error, KeyError) and str(error).strip("'") in COLUMNS
     unreadable = module.startswith("verl.") and "non_tensor_batch" in code
-    no_scorer = module.startswith("verl.utils.reward_score") or isinstance(error, NotImplementedError)
+    in_scorer = module.startswith("verl.utils.reward_score") and not isinstance(error, ImportError)
+    no_scorer = in_scorer or isinstance(error, NotImplementedError)
     return "dataset-format" if lacks_column or unreadable or no_scorer else "user-code"
 
 
