@@ -1,4 +1,4 @@
-"""What OpenRLHF's entry point has built. Its arguments are flat up to 0.9, and nested from 0.10."""
+"""What OpenRLHF's entry point has built. Its arguments are flat, and from 0.10.2 nested."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
@@ -79,9 +80,17 @@ def _through_executor(job: Job) -> tuple[Score, Any]:
     def score(prompt: str, label: Any, text: str) -> Any:
         __tracebackhide__ = True
         swallowed.clear()
-        sampling = SimpleNamespace(max_tokens=job.most_new_tokens, logprobs=None)
-        engine = _Engine(job.tokenizer, text)
-        output = asyncio.run(executor.execute(prompt, label, sampling, job.most_tokens, job.tokenizer, engine))
+        request = {
+            "prompt": prompt,
+            "label": label,
+            "sampling_params": SimpleNamespace(max_tokens=job.most_new_tokens, logprobs=None),
+            "max_length": job.most_tokens,
+            "hf_tokenizer": job.tokenizer,
+            "llm_engine": _Engine(job.tokenizer, text),
+        }
+        if "images" in inspect.signature(executor.execute).parameters:
+            request["images"] = None
+        output = asyncio.run(executor.execute(**request))
         error = next(filter(None, swallowed), None)
         if error and output.get("reward") is None:
             raise error
@@ -91,7 +100,7 @@ def _through_executor(job: Job) -> tuple[Score, Any]:
 
 
 def _through_remote_model(job: Job) -> tuple[Score, Any]:
-    """From 0.8 to 0.9.0."""
+    """Late 0.8, and 0.9.0."""
     import ray
 
     name = "openrlhf.utils.remote_rm_utils"
