@@ -108,6 +108,8 @@ class _Judge:
         return self._reading.fault(CAUSE, message, evidence, self._how_to_add(column, names), doubt)
 
     def _how_to_add(self, column: Column, names: list[str]) -> str:
+        if column.fix and not column.accepts:
+            return column.fix
         prompts = self._reading.inputs.prompts
         likely = difflib.get_close_matches(column.name, names, 1, 0.75)
         if prompts and column is prompts.column:

@@ -41,7 +41,9 @@ def job(project):
 )
 def test_rewards_get_the_columns_that_they_need(job, row, flags, said):
     job.write({"train.jsonl": [row] * 8})
-    assert job.check("data", flags).said == said
+    verdict = job.check("data", flags)
+    assert verdict.said == said
+    assert said == "pass" or "--columns" in verdict.finding.fix or "another name" in verdict.finding.fix
 
 
 def test_a_reward_must_take_what_it_is_passed(job):

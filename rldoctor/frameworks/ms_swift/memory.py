@@ -88,7 +88,7 @@ def _transformers(launch: Launch, settings: Settings) -> Training:
         edits={
             "checkpointing": ("--gradient_checkpointing true",),
             "sharding": ("--deepspeed zero3",),
-            "offload_optimizer": ("--deepspeed zero3_offload",),
+            "offload_optimizer": ("--deepspeed zero3_offload  # in place of any other --deepspeed",),
         },
     )
 

@@ -21,7 +21,7 @@ def tests(condition: str, since: str = "0", before: str | None = None, *, megatr
 
 def only(subject: Subject, *programs: str, method: str | None = None) -> None:
     """End the rule for any other program, or any other `rlhf_type`."""
-    if subject.settings.program not in programs or (method and subject.text("rlhf_type") != method):
+    if subject.settings.program not in programs or (method and subject.afresh().text("rlhf_type") != method):
         raise Inapplicable
 
 

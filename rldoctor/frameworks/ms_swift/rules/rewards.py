@@ -76,10 +76,7 @@ def rewards_exist(trainer: Subject) -> Faults:
     """Each of `reward_funcs` is built in, or registered by one of `external_plugins`."""
     only(trainer, RLHF, MEGATRON, method="grpo")
     built_in, own = _built_in(trainer)
-    if (
-        not (unknown := [name for name in listed(trainer, FUNCTIONS) if name not in built_in])
-        or trainer.settings.refusals
-    ):
+    if not (unknown := [name for name in listed(trainer, FUNCTIONS) if name.strip() and name not in built_in]):
         return
     plugins = _plugin_code(trainer)
     names = [*built_in, *_REGISTERED.findall(plugins + own)]
