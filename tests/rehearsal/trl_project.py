@@ -16,6 +16,7 @@ TOKENIZER = {
 }
 TOKENIZER_CONFIG = {
     "tokenizer_class": "PreTrainedTokenizerFast",
+    "model_input_names": ["input_ids", "attention_mask"],
     "pad_token": "<pad>",
     "eos_token": "</s>",
     "chat_template": "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:",

@@ -50,10 +50,7 @@ class _NoStream:
 
 def install(on_gpu: bool) -> None:
     """For a trainer and its server alike."""
-    when_imported(
-        "vllm.distributed.device_communicators.pynccl",
-        lambda module: setattr(module, "PyNcclCommunicator", Communicator),
-    )
+    when_imported("vllm.distributed.device_communicators.pynccl", _swap_communicator)
     if on_gpu:
         return
     # oneDNN packs linear weights, and empties the parameters that an update loads into.
@@ -67,6 +64,11 @@ def install(on_gpu: bool) -> None:
         "vllm.distributed.weight_transfer.packed_tensor",
         lambda module: setattr(module, "_get_streams", lambda device, count: [_NoStream()] * count),
     )
+
+
+def _swap_communicator(module: Any) -> None:
+    """In the class itself, which other modules may have imported by now."""
+    module.PyNcclCommunicator.__new__ = lambda cls, *arguments, **options: Communicator(*arguments, **options)
 
 
 def _do_without_streams(module: Any) -> None:

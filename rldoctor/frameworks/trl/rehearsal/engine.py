@@ -45,6 +45,7 @@ def _adapt_settings(args: Any, model: Any, has_images: bool, plan: rehearsal.Pla
     if plan.engine:
         why = "they are not rehearsed with images" if has_images else "they need a free GPU"
         rehearsal.left_out(f"vLLM and the weight sync, since {why}")
+    rehearsal.excuse("`model_kwargs` are not used", "it generates with vLLM, which takes other arguments")
     for in_code in (False, True):
         rehearsal.excuse(r"vllm|\bllm\b|_last_loaded_step", "it uses vLLM by itself", in_code=in_code)
 
