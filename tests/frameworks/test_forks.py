@@ -143,7 +143,10 @@ def test_a_config_that_does_not_parse_fails_with_its_line(project, job):
         ("0.7.1", f"+{R}.engine_kwargs.vllm.made_up=True", "config-key"),
         ("0.7.1", f"+{R}.engine_kwargs.vllm.made_up=False", ""),
         ("0.7.1", f"+{R}.engine_kwargs.vllm.block_size=32", ""),
+        ("0.7.1", f"+{R}.engine_kwargs.vllm.no-enable-prefix-caching=True", ""),
+        ("0.7.1", f"+{R}.engine_kwargs.vllm.no-made-up=True", "config-key"),
         ("0.5.0", f"+{R}.engine_kwargs.vllm.made_up=True", "config-key?"),
+        ("0.9.1", f"{A}.strategy=fsdp_turbo", ""),
         ("0.7.0", f"{R}.name=vlm", "config-key"),
         ("0.7.0", "algorithm.adv_estimator=GRPO", "config-key"),
         ("0.7.0", f"{M}.path=", "config-key"),
@@ -161,6 +164,12 @@ def test_a_fork_may_add_a_choice(project):
     check_out(project, "if estimator == 'gigpo': pass")
     assert project.judge(f"{JOB} algorithm.adv_estimator=gigpo").said == ""
     assert project.judge(f"{JOB} algorithm.adv_estimator=gigpoo").said == "config-key"
+
+
+def test_a_script_that_is_out_of_sight_may_register_a_choice(project):
+    job = f"{JOB} algorithm.adv_estimator=gigpo"
+    assert project.judge(job, verl="0.7.0").said == "config-key"
+    assert project.judge(f"source /nowhere/site.sh\n{job}", verl="0.7.0").said == ""
 
 
 def test_a_mandatory_value_stops_any_entry_point(project):
@@ -202,6 +211,28 @@ def test_openrlhf_under_another_name_has_its_own_flags(project, flags, said):
     project.write("wren/cli/train.py", "".join(f"parser.add_argument('--{name}', default=1)\n" for name in names))
     verdict = project.judge(f"python -m wren.cli.train --pretrain models/small --actor_num_gpus_per_node 2 {flags}")
     assert (known(verdict.job.processes[0].gpus), verdict.said) == (2, said)
+
+
+@pytest.mark.parametrize(
+    ("code", "flags", "said"),
+    [
+        ("parser.add_argument('--own-key')", "--own-key 1", ""),
+        ("parser.add_argument('--own_key')", "--own-key 1", "config-key"),
+        ("parser.add_argument('--own', action=argparse.BooleanOptionalAction)", "--no-own", ""),
+        ("parser.add_argument('--own', action='store_true')", "--no-own", "config-key"),
+        ("add_own_flags(parser=parser)", "--own 1", ""),
+        ("add_flags(Own, parser)", "--own 1", ""),
+        ("parser = ArgumentParser(parents=[common])", "--own 1", ""),
+        ("for name in OWN: parser.add_argument(name)", "--own 1", ""),
+        ("for name in OWN: parser.add_argument(f'--{name}')", "--own 1", ""),
+        ("for name in ['own']: parser.add_argument(f'--{name}')", "--owm 1", "config-key"),
+    ],
+)
+def test_a_copy_of_openrlhfs_parser_may_define_flags_in_other_ways(project, code, flags, said):
+    usual = "parser.add_argument('--pretrain')\nparser.add_argument('--actor_num_gpus_per_node')"
+    project.write("wren/cli/train.py", f"{code}\n{usual}\n")
+    job = f"python -m wren.cli.train --pretrain models/small --actor_num_gpus_per_node 2 {flags}"
+    assert project.judge(job).said == said
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rldoctor.job.flags import flag_name
 from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.pysource import options, read_python
+from rldoctor.job.reading.pysource import Option, keyword, last_name, options, read_python
 
 ROLES = ("actor", "ref", "critic", "reward")
 
@@ -77,13 +77,31 @@ OLD_NAMES = {new: old for old, new in RENAMED.items()}
 
 
 def flags_in(file: Path, group: str) -> Group | None:
-    """Read an entry point's `flags` with their defaults, their `choices`, or how many `values` each takes."""
-    defined = [(flag_name(flag), option) for option in options(read_python(file)) for flag in option.flags]
+    """Read one group of an entry point's flags.
+
+    `flags` has their defaults, `choices` their choices, `values` how many each takes, and `dashed` those that are
+    spelt with dashes.
+    """
+    spelt = [(flag, option) for option in options(read_python(file)) for flag in _spellings(option)]
+    if group == "dashed":
+        return {flag_name(flag): flag for flag, _ in spelt if "-" in flag[2:]} or None
+    defined = [(flag_name(flag), option) for flag, option in spelt]
     if group == "choices":
         return {name: option.choices for name, option in defined if option.choices} or None
     if group == "values":
         return {name: option.takes for name, option in defined if option.takes != "one"} or None
     return {name: option.default for name, option in defined} or None
+
+
+def _spellings(option: Option) -> tuple[str, ...]:
+    action = keyword(option.node, "action")
+    can_be_negated = action is not None and last_name(action) == "BooleanOptionalAction"
+    return (*option.flags, *(f"--no-{flag[2:]}" for flag in option.flags if can_be_negated))
+
+
+def computes_flags(file: Path) -> bool:
+    """Whether an entry point works out a flag's name as it runs. In a loop that we can't unroll, an item is None."""
+    return any(not option.flags or "None" in option.flags[0] for option in options(read_python(file)))
 
 
 OPENRLHF = Source(

@@ -23,12 +23,12 @@ from rldoctor.job.reading.base import (
     total,
 )
 from rldoctor.job.reading.definitions import Definitions, Group
-from rldoctor.job.reading.keys import KeyFinder, flag_values, is_abbreviation, stray_word, unseen_flags
+from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, is_abbreviation, stray_word, unseen_flags
 from rldoctor.job.reading.source import text_of
 from rldoctor.job.settings import Refusal, Release, Settings, Spelling
 from rldoctor.job.values import Value, known
 
-from .keys import OLD_NAMES, OPENRLHF, RENAMED, ROLES, flags_in
+from .keys import OLD_NAMES, OPENRLHF, RENAMED, ROLES, computes_flags, flags_in
 from .memory import describe
 
 _LAST_WITH_OLD_FLAGS = "0.10.1"
@@ -37,6 +37,8 @@ _TELLING_FLAGS = (
     {"--actor.model_name_or_path", "--actor.num_gpus_per_node"},
 )
 _MOST_BUNDLES = 1 << 16
+# It ignores unknown flags, or other code adds to its parser.
+_TAKES_MORE_FLAGS = re.compile(r"parse_known_args|\bparents=|[(,=]\s*parser\s*[,)]")
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,7 @@ def shares(settings: Settings) -> list[Share]:
     if unknown := next((switch for switch in switches if switch and switch.value is None), None):
         return [Share(ROLES, unknown)]
     everything, actor_ref, critic_reward, is_async = map(known, switches)
-    home = {role: role for role in roles}
-    if everything or actor_ref:
-        home |= {role: "actor" for role in roles if everything or role == "ref"}
-    if critic_reward and "critic" in roles:
-        home |= {role: "critic" for role in roles if role in ("critic", "reward")}
+    home = _homes(roles, bool(everything), bool(actor_ref), bool(critic_reward))
     sizes = {role: role_gpus(settings, role) for role in roles}
     if engines := settings.integer("vllm.num_engines"):
         home["vLLM"] = "actor" if everything and not is_async else "vLLM"
@@ -93,6 +91,16 @@ def shares(settings: Settings) -> list[Share]:
         for owner in dict.fromkeys(home.values())
         if (size := sizes[owner]) and size.value != 0
     ]
+
+
+def _homes(roles: list[str], everything: bool, actor_ref: bool, critic_reward: bool) -> dict[str, str]:
+    """Map each role to the one whose GPUs it runs on, by the switches that colocate them."""
+    home = {role: role for role in roles}
+    if everything or actor_ref:
+        home |= {role: "actor" for role in roles if everything or role == "ref"}
+    if critic_reward and "critic" in roles:
+        home |= {role: "critic" for role in roles if role in ("critic", "reward")}
+    return home
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,7 @@ def _copied_parser(file: str | None, openrlhf: Definitions) -> _Parser:
     text = text_of(file) if file else ""
     with contextlib.suppress(InputError):
         if file and re.search(r"--actor[._]num_gpus_per_node", text) and flags_in(Path(file), "flags"):
-            lenient = re.search(r"parse_known_args|\(parser[,)]", text)
+            lenient = _TAKES_MORE_FLAGS.search(text) or computes_flags(Path(file))
             return _Parser(cache(lambda group: flags_in(Path(file), group)), lambda: None if lenient else "")
     return _Parser(openrlhf.group, lambda: None)
 
@@ -124,15 +132,7 @@ def _settings(launch: Launch, openrlhf: Definitions, parser: _Parser) -> Setting
         lists=[name for name in takes if takes[name] == "many"],
     )
     given = flag_values(flags, defaults)
-    refusals, doubt = [], parser.doubt()
-    if doubt is not None:
-        finder = KeyFinder(defaults, [openrlhf.history(["flags"])], RENAMED)
-        unknown = [flag for flag in flags if flag.name not in defaults and not is_abbreviation(flag, defaults)]
-        refusals = [finder.refuse(flag.name, flag.origin, given, "--{}".format, doubt) for flag in unknown]
-    if doubt is not None and all(flag.name in defaults for flag in flags) and not flags.wildcard:
-        refusals += [_misused(flag, parser, openrlhf.release, doubt) for flag in flags]
-        strays = (word for word in flags.positionals if not word.why_unknown)
-        refusals += [stray_word(word, "belongs to no flag", doubt=doubt) for word in strays]
+    refusals = _refusals(flags, given, openrlhf, parser)
     is_old = "pretrain" in defaults
     return Settings(
         openrlhf.release,
@@ -141,14 +141,29 @@ def _settings(launch: Launch, openrlhf: Definitions, parser: _Parser) -> Setting
         {RENAMED.get(key, key): value for key, value in given.items() if key in defaults},
         {RENAMED.get(key, key): default for key, default in defaults.items()},
         Spelling(names=OLD_NAMES if is_old else {}),
-        tuple(filter(None, refusals)),
+        refusals,
         unseen_flags(flags),
     )
 
 
+def _refusals(flags: Flags, given: Given, openrlhf: Definitions, parser: _Parser) -> tuple[Refusal, ...]:
+    """List the words that the parser refuses. The value of a renamed flag is put in `given` under its right name."""
+    if (doubt := parser.doubt()) is None:
+        return ()
+    defaults = parser.group("flags") or {}
+    finder = KeyFinder(defaults, [openrlhf.history(["flags"])], RENAMED)
+    unknown = [flag for flag in flags if flag.name not in defaults and not is_abbreviation(flag, defaults)]
+    refusals = [finder.refuse(flag.name, flag.origin, given, "--{}".format, doubt) for flag in unknown]
+    if all(flag.name in defaults for flag in flags) and not flags.wildcard:
+        refusals += [_misused(flag, parser, openrlhf.release, doubt) for flag in flags]
+        strays = (word for word in flags.positionals if not word.why_unknown)
+        refusals += [stray_word(word, "belongs to no flag", doubt=doubt) for word in strays]
+    return tuple(filter(None, refusals))
+
+
 def _misused(flag: Flag, parser: _Parser, release: Release, doubt: str) -> Refusal | None:
     takes, choices = ((parser.group(name) or {}).get(flag.name) for name in ("values", "choices"))
-    if "-" in flag.spelling[2:]:
+    if "-" in flag.spelling[2:] and flag.name not in (parser.group("dashed") or {}):
         return Refusal(flag.origin, "is spelt with underscores", f"--{flag.name}", doubt)
     if takes == "none" and flag.values:
         return Refusal(flag.origin, "takes no value", flag.spelling, doubt)

@@ -56,8 +56,9 @@ def refused_by_vllm(settings: Settings, verl: Definitions, vllm: Definitions) ->
     finder = KeyFinder(flags, [vllm.history([SERVE])])
     for key, value in given.items():
         flag = key.removeprefix(_ENGINE_KWARGS).partition(".")[0].replace("-", "_")
-        # As a flag, a false one is left out, and argparse takes a prefix.
-        if str(value.value).lower() in ("false", "none") or any(name.startswith(flag) for name in flags):
+        # As a flag, a false one is left out, a switch has a `--no-` form, and argparse takes a prefix.
+        is_taken = flag.removeprefix("no_") in flags or any(name.startswith(flag) for name in flags)
+        if is_taken or str(value.value).lower() in ("false", "none"):
             continue
         own = str(verl.folder / "workers/rollout") if verl.folder else None
         if not PASSES_ENGINE_KWARGS.find(verl.release) or mentions(flag, own, settings.own_code):

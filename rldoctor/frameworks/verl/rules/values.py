@@ -14,7 +14,7 @@ from ..reader import ACTOR, ROLLOUT
 _MISSING = "???"
 _ESTIMATOR = "algorithm.adv_estimator"
 _BY_GROUP = ("grpo", "rloo", "opo", "grpo_passk", "grpo_vectorized", "rloo_vectorized", "gdpo", "gpg")
-# All that any release up to 0.9.1 takes: workers/rollout/base.py, trainer/ppo/core_algos.py, workers/config/actor.py.
+# All that any release up to 0.9.1 takes: workers/rollout/base.py, trainer/ppo/core_algos.py, workers/config/.
 _CHOICES = {
     f"{ROLLOUT}.name": ("vllm", "sglang", "hf", "trtllm", "sglang_async", "vllm_omni", "naive"),
     _ESTIMATOR: (
@@ -22,7 +22,8 @@ _CHOICES = {
         *("optimal_token_baseline", "tir_optimal_token_baseline"),
     ),
     f"{ACTOR}.strategy": (
-        *("fsdp", "fsdp2", "megatron", "veomni", "torchtitan", "automodel", "mindspeed", "mindspeed_megatron"),
+        *("fsdp", "fsdp2", "megatron", "veomni", "torchtitan", "automodel", "fsdp_turbo"),
+        *("mindspeed", "mindspeed_megatron"),
     ),
     f"{ACTOR}.loss_agg_mode": (
         *("token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"),
@@ -57,21 +58,26 @@ def mandatory_values_are_given(verl: Subject) -> Faults:
 
 def values_are_choices(verl: Subject) -> Faults:
     """The engine, estimator, strategy and loss mode are ones that verl or the fork has."""
-    settings, process = verl.settings, verl.process
+    settings = verl.settings
     for key, choices in _CHOICES.items():
         value = known(settings.text(key))
         if value is None or value in (*choices, _MISSING) or mentions(value, verl.release.source, settings.own_code):
             continue
         meant = difflib.get_close_matches(value.lower(), choices, 1, 0.7)
-        # Code that we haven't read can register another.
-        may_register = "VERL_USE_EXTERNAL_MODULES" in {**process.env, **process.runtime_env} or any(
-            value and name.endswith(("external_lib", "reward_function.path")) and key == _ESTIMATOR
-            for name, value in settings.given.items()
-        )
+        may_register = _may_register(verl, key)
         if meant or not (may_register or settings.own_rules):
             message = f"{verl.release} knows no {value!r} for {key}; it has {listing(choices[:4])}, among others."
             fix = one_of(verl.edit(key, (meant or choices)[0]))
             yield verl.afresh().fault(message, fix, about=key, certain=not may_register)
+
+
+def _may_register(verl: Subject, key: str) -> bool:
+    """Whether verl may import code that we haven't read, which can register another choice for this key."""
+    process = verl.process
+    if process.env_uncertain or "VERL_USE_EXTERNAL_MODULES" in {**process.env, **process.runtime_env}:
+        return True
+    imported = ("external_lib", "reward_function.path")
+    return key == _ESTIMATOR and any(value and name.endswith(imported) for name, value in verl.settings.given.items())
 
 
 def groups_can_differ(verl: Subject) -> Faults:
