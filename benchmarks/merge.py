@@ -10,7 +10,7 @@ import sys
 import time
 from dataclasses import replace
 
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.cluster.link import wire
 from rldoctor.cluster.node.agent import Agent
 from rldoctor.cluster.node.briefing import options_for_node
@@ -43,7 +43,7 @@ def simulated(reply: Checked, number: int) -> str:
 
 def main(nodes: int) -> int:
     options = Options(level=Level.QUICK, python=sys.executable, cluster="slurm")
-    with session(options) as context:
+    with open_context(options) as context:
         reply = Agent(replace(context, options=options_for_node(options, 0))).check(60)
     lines = {f"gpu{number:04}": simulated(reply, number) for number in range(1, nodes + 1)}
 

@@ -16,9 +16,9 @@ from ..job.table import process_rows
 from ..judging.check import Context, Outcome
 from ..snapshot import snapshot
 from .address_space import tight_limit
+from .context import open_context
 from .option_sources import suggestion
 from .registry import Registration, select_checks
-from .session import session
 
 # Called with a check's id and what it is doing, or None once it has ended.
 Progress = Callable[[str, str | None], None]
@@ -28,7 +28,7 @@ OnResult = Callable[[CheckResult], None]
 
 def run_checks(options: Options, progress: Progress | None = None, on_result: OnResult | None = None) -> CheckReport:
     """Check this machine. Raises InputError."""
-    with session(options) as context:
+    with open_context(options) as context:
         return replace(run_in(context, progress, on_result), snapshot=snapshot(context))
 
 

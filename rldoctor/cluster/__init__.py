@@ -4,9 +4,9 @@ import os
 import time
 from dataclasses import replace
 
+from ..checking.context import open_context
 from ..checking.registry import select_checks
 from ..checking.runner import Progress, run_checks
-from ..checking.session import session
 from ..core.options import Options
 from ..core.results import CheckReport
 from ..host.scheduler import in_task_prolog
@@ -21,7 +21,7 @@ def check_cluster(options: Options, progress: Progress | None = None) -> CheckRe
 
     engine = {"slurm": slurm, "ray": ray, "env": env}[str(options.cluster)]
     started = time.monotonic()
-    with session(options) as context:
+    with open_context(options) as context:
         select_checks(options.only, options.skip)  # wrong usage shows before any node is started
         report: CheckReport = engine.check(context, progress or (lambda check_id, text: None))
     return replace(report, duration_s=time.monotonic() - started)

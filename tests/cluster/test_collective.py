@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.cluster.link import wire
 from rldoctor.cluster.node import orders
 from rldoctor.cluster.node.facts import Facts
@@ -51,7 +51,7 @@ class ScriptedRanks(Fleet):
 )
 def test_the_node_that_spoils_a_collective_is_named_and_excluded(spoilt, severity):
     fleet = ScriptedRanks(spoilt)
-    with session(Options(python=sys.executable, cluster="slurm")) as context:
+    with open_context(Options(python=sys.executable, cluster="slurm")) as context:
         ledger = Ledger(context.options, fleet.exclusion)
         for name in NAMES:
             ledger.enter(name, CheckReport([CheckResult("collectives", Status.PASS, "verified")]))
@@ -67,7 +67,7 @@ def test_the_node_that_spoils_a_collective_is_named_and_excluded(spoilt, severit
 def test_nodes_whose_gpus_went_untested_still_try_gloo_and_do_not_pass():
     fleet = ScriptedRanks(FAST)
     alone = CheckResult("collectives", Status.SKIP, "NCCL not proven", data={"transports": {"gloo": {}}})
-    with session(Options(python=sys.executable, cluster="slurm")) as context:
+    with open_context(Options(python=sys.executable, cluster="slurm")) as context:
         ledger = Ledger(context.options, fleet.exclusion)
         for name in NAMES:
             ledger.enter(name, CheckReport([alone]))

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rldoctor import __version__
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.cluster.link import connection as lines
 from rldoctor.cluster.link import wire
 from rldoctor.cluster.node import orders
@@ -93,7 +93,7 @@ def test_what_a_stranger_could_misuse_is_refused(make):
 
 
 def test_a_node_at_quick_starts_no_rank_and_takes_no_new_job():
-    with session(Options(level=Level.QUICK, python=sys.executable, cluster="env")) as context:
+    with open_context(Options(level=Level.QUICK, python=sys.executable, cluster="env")) as context:
         agent = Agent(context)
         assert "--level quick" in agent.answer(orders.PrepareRank(RANK, 1)).problem
         assert isinstance(agent.answer(briefings(context, ["a"], {})["a"]), orders.Broke)
@@ -149,7 +149,7 @@ def test_a_line_that_never_ends_is_given_up():
     with near, far:
         far.sendall(b"x" * 5000)
         with pytest.raises(OSError, match="longer than"):
-            lines.Line(near).read(Deadline.after(60), 2048)
+            lines.Connection(near).read(Deadline.after(60), 2048)
 
 
 def test_callers_beyond_the_limit_wait_their_turn(monkeypatch):
@@ -160,7 +160,7 @@ def test_callers_beyond_the_limit_wait_their_turn(monkeypatch):
         greeted.put("in")
         greeted.put(line.read(Deadline.after(60), 9))
 
-    with contextlib.closing(lines.Server(0, greet)) as server:
+    with contextlib.closing(lines.TcpServer(0, greet)) as server:
         first, second = (socket.create_connection(("127.0.0.1", server.port)) for _ in range(2))
         with first, second:
             second.sendall(b"2\n")
@@ -177,7 +177,7 @@ def test_a_dropped_call_is_made_again_and_a_verdict_sets_no_variable():
             line.write(wire.encode(orders.Verdict(REPORT)))
         dropped.set()
 
-    with contextlib.closing(lines.Server(0, first_node)) as server:
+    with contextlib.closing(lines.TcpServer(0, first_node)) as server:
         report = Caller(None, 1, run).attend("127.0.0.1", [server.port], Deadline.after(60))
     assert report.findings == [replace(FINDING, exports={})]
 
@@ -195,7 +195,7 @@ def test_a_node_gets_the_scripts_variables_over_its_own(tmp_path, setenv):
         "export NCCL_DEBUG=INFO\nunset http_proxy\nvllm serve org/model --port 8001 --tensor-parallel-size 2\n"
     )
     setenv(http_proxy="http://proxy:1", CUDA_VISIBLE_DEVICES="0,1", HF_TOKEN="the-coordinators-secret")
-    with session(Options(script=str(script), python=sys.executable, cluster="slurm")) as context:
+    with open_context(Options(script=str(script), python=sys.executable, cluster="slurm")) as context:
         lines = [wire.encode(order) for order in briefings(context, ["a", "b"], {}).values()]
         setenv(CUDA_VISIBLE_DEVICES="6,7")
         first, second = (
@@ -230,7 +230,7 @@ def test_a_listener_tells_its_name_only_to_this_run():
 def test_the_bundle_runs_the_checks_in_a_python_with_no_packages(tmp_path):
     zipfile.ZipFile(BytesIO(build_bundle())).extractall(tmp_path)
     python = python_with(tmp_path / "bare")
-    with session(
+    with open_context(
         Options(python=python, cluster="slurm", only=("network", "limits", "ports", "gpus", "oom"))
     ) as context:
         briefing = wire.encode(briefings(context, ["a"], {})["a"])

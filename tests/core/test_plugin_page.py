@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rldoctor.plugin
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.core.options import Level, Options
 from tests.rigs.docs import install_example
 from tests.rigs.doctor import check
@@ -29,7 +29,7 @@ def test_the_check_and_the_probe_work_as_printed(tmp_path):
     assert check("--only", "scratch", env={**env, "SCRATCH": tmp_path}).check("scratch")["status"] == "pass"
     assert check("--only", "scratch", env={**env, "SCRATCH": tmp_path / "absent"}).causes("warn") == ["path-missing"]
 
-    with session(Options(level=Level.QUICK, python=sys.executable)) as context:
+    with open_context(Options(level=Level.QUICK, python=sys.executable)) as context:
         probe = tmp_path / "source/torch_probe.py"
         found, absent = (context.probe(probe, {"module": name}) for name in ("pytest", "absent"))
     assert (found.problem, found.last("found")["version"]) == (None, pytest.__version__)

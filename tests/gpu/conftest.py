@@ -1,6 +1,6 @@
 import pytest
 
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.core.options import Options
 from rldoctor_checks.gpus.for_probes import usable_gpus
 from tests.rigs.doctor import gpu_python
@@ -8,7 +8,7 @@ from tests.rigs.doctor import gpu_python
 
 @pytest.fixture
 def context():
-    with session(Options(python=gpu_python())) as context:
+    with open_context(Options(python=gpu_python())) as context:
         yield context
 
 

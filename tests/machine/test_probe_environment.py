@@ -3,7 +3,7 @@
 import pytest
 
 import rldoctor
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.core.options import Options
 from rldoctor.probing.collective import Rank, start_rank
 from tests.rigs.doctor import python_with
@@ -37,13 +37,13 @@ def script(tmp_path):
     ids=["the trainer's runtime environment", "ray start", "ray job submit"],
 )
 def test_what_ray_gives_its_workers_reaches_a_probe(script, tmp_path, text):
-    with session(Options(script=script(text), python=python_with(tmp_path / "env"))) as context:
+    with open_context(Options(script=script(text), python=python_with(tmp_path / "env"))) as context:
         assert context.probe_env()["NCCL_P2P_DISABLE"] == "1"
 
 
 def test_a_test_group_keeps_away_from_the_jobs_meeting_place(tmp_path):
     source = "import os; print({name: text for name, text in os.environ.items() if 'NCCL_' in name}); exit()"
-    with session(Options(python=python_with_torch(tmp_path, source))) as context:
+    with open_context(Options(python=python_with_torch(tmp_path, source))) as context:
         rank = start_rank(context, Rank("nccl", 0, 1), {"NCCL_COMM_ID": "127.0.0.1:7000"})
         shown = rank.finish(context.deadline).output
     assert "'NCCL_SOCKET_IFNAME': '=lo'" in shown and "NCCL_COMM_ID" not in shown

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 import rldoctor
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.core.options import Options
 from rldoctor.host.sockets import free_port
 from rldoctor.sync.protocol import Transport
@@ -103,7 +103,7 @@ def test_sglang_with_replicas_is_not_asked(python):
 )
 def test_a_tensor_is_sent_only_where_it_is_known_to_be_harmless(python, model, served, config, reason):
     routes = vllm_routes(**{"model": model("served", **config), **served})
-    with stub(routes) as server, session(Options(server=server.url, python=python())) as context:
+    with stub(routes) as server, open_context(Options(server=server.url, python=python())) as context:
         (target,), _ = targets(context)
         withheld = why_no_tensor(target, VllmNative(survey(target.client()).server, Transport.VLLM))
     assert reason in withheld if reason else withheld is None

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from rldoctor.checking.context import open_context
 from rldoctor.checking.runner import run_checks
-from rldoctor.checking.session import session
 from rldoctor.core.options import Options
 from rldoctor_checks.broadcast.transport import rehearse_transport, share_tensor
 from tests.rigs.doctor import ROOT, clean_env, job_python
@@ -123,12 +123,12 @@ def test_a_server_that_never_calls_back_is_a_verdict_in_time(broadcast, monkeypa
 def test_openrlhfs_gloo_group_is_rehearsed_at_its_size():
     command = "python -m openrlhf.cli.train_ppo_ray --vllm_num_engines 2 --vllm_tensor_parallel_size 1"
     command += " --vllm_sync_backend gloo --vllm_sync_with_ray"
-    with session(Options(command=tuple(command.split()), python=job_python())) as context:
+    with open_context(Options(command=tuple(command.split()), python=job_python())) as context:
         outcome = rehearse_transport(context)
     assert outcome.status == "pass" and "a group of 3 broadcast over gloo" in outcome.summary
 
 
 def test_a_handle_passes_from_one_process_to_another():
-    with session(Options(python=job_python())) as context:
+    with open_context(Options(python=job_python())) as context:
         outcome = share_tensor(context, context.job.processes[0], [])
     assert (outcome.status, outcome.data) == ("pass", {"rehearsal": {"ipc": "cpu"}})

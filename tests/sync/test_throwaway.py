@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import rldoctor
-from rldoctor.checking.session import session
+from rldoctor.checking.context import open_context
 from rldoctor.core.deadline import Deadline
 from rldoctor.core.options import Options
 from rldoctor.frameworks.trl.sync import SERVER
@@ -138,7 +138,7 @@ def test_it_fails_when_the_weights_do_not_arrive(footprint, customised):
 @pytest.mark.slow
 def test_a_timeout_is_an_error_that_names_the_stage(footprint, customised, setenv):
     setenv(customised(NEVER_START))
-    with session(Options(python=job_python())) as context:
+    with open_context(Options(python=job_python())) as context:
         choose_setup(context)  # reads the machine before the short deadline begins
         outcome = sync_with_throwaway(replace(context, deadline=Deadline.after(2)))
     assert outcome.status == "error" and "ran out of time at stage 'start'" in outcome.summary
@@ -222,7 +222,7 @@ def test_a_break_in_our_code_is_told_from_the_jobs(file, raised, ours):
 )
 def test_vllm_is_shown_gpus_by_number_where_that_is_safe(python, setenv, cards, expected):
     setenv(gpu_machine(*cards))
-    with session(Options(python=python())) as context:
+    with open_context(Options(python=python())) as context:
         assert env_on(context, usable_gpus(context))["CUDA_VISIBLE_DEVICES"].startswith(expected)
 
 
@@ -230,7 +230,7 @@ def test_vllm_is_shown_gpus_by_number_where_that_is_safe(python, setenv, cards, 
 def choose(python, setenv):
     def run(cards, versions=None, **options):
         setenv(gpu_machine(*cards))
-        with session(Options(python=python(**versions or {"vllm": "0.32.0"}), **options)) as context:
+        with open_context(Options(python=python(**versions or {"vllm": "0.32.0"}), **options)) as context:
             return choose_setup(context)
 
     return run

@@ -16,20 +16,20 @@ _NAME_ONE = "name a git URL, a wheel or a checkout with --source"
 
 
 @dataclass(frozen=True)
-class Source:
+class InstallSource:
     requirement: str  # as `pip install` takes it
     is_local: bool = False  # a path on this machine, which has to be taken to where the job runs
 
 
-def find_source(named: str | None) -> Source:
+def find_source(named: str | None) -> InstallSource:
     """The source that the user named, or else the one that this copy was installed from. Raises InputError."""
     requirement = named or _installed_from()
     if requirement.startswith("file://"):
         requirement = unquote(urlsplit(requirement).path)
     if os.path.exists(requirement):
-        return Source(os.path.abspath(requirement), is_local=True)
+        return InstallSource(os.path.abspath(requirement), is_local=True)
     if "://" in requirement or requirement.startswith(_DISTRIBUTION):  # the user's own index may have it
-        return Source(requirement)
+        return InstallSource(requirement)
     if named:
         raise InputError(f"--source {named}: no such file or folder, and not a URL")
     raise InputError(f"rldoctor was installed from {requirement}, which is gone; {_NAME_ONE}")

@@ -11,8 +11,8 @@ from ...core.deadline import Deadline
 _MOST_CALLERS = 256
 
 
-class Line:
-    """One thread may read while others write. The methods raise OSError."""
+class Connection:
+    """Reads and writes whole lines. One thread may read while others write. The methods raise OSError."""
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
@@ -44,13 +44,13 @@ class Line:
         _hang_up(self._socket)
 
 
-class Server:
+class TcpServer:
     """Listens on every interface, and hands each caller to `greet` in a thread. Raises OSError.
 
-    The line is closed afterwards, unless `greet` returns True.
+    The connection is closed afterwards, unless `greet` returns True.
     """
 
-    def __init__(self, port: int, greet: Callable[[Line], bool]) -> None:
+    def __init__(self, port: int, greet: Callable[[Connection], bool]) -> None:
         both = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET
         self._socket = socket.create_server(("", port), family=family, dualstack_ipv6=both, backlog=1024)
@@ -61,17 +61,17 @@ class Server:
     def _accept(self) -> None:
         while self._room.acquire() and not self._closed:
             try:
-                threading.Thread(target=self._serve, args=[Line(self._socket.accept()[0])], daemon=True).start()
+                threading.Thread(target=self._serve, args=[Connection(self._socket.accept()[0])], daemon=True).start()
             except (OSError, RuntimeError):  # out of files or threads, for now
                 self._room.release()
                 time.sleep(0.05)
 
-    def _serve(self, line: Line) -> None:
+    def _serve(self, connection: Connection) -> None:
         kept = False
         with contextlib.suppress(OSError, ValueError):
-            kept = self._greet(line)
+            kept = self._greet(connection)
         if not kept:
-            line.close()
+            connection.close()
         self._room.release()
 
     def close(self) -> None:

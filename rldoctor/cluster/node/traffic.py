@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...core.deadline import Deadline
 from ...host.addresses import resolve
-from ..link.connection import Line, Server
+from ..link.connection import Connection, TcpServer
 
 UNRESOLVED = "the name does not resolve"
 _LONGEST_GREETING = 512
@@ -31,15 +31,17 @@ class Answer:
     problem: str | None
 
 
-class Listener(Server):
+class Listener(TcpServer):
     """Tells this node's name to callers that know the run's token, and nothing to others. Raises OSError."""
 
     def __init__(self, port: int, token: str, name: str) -> None:
-        def greet(line: Line) -> bool:
+        def greet(connection: Connection) -> bool:
             deadline = Deadline.after(_GREETING_S)
-            if hmac.compare_digest(line.read(deadline, _LONGEST_GREETING), token.encode()):
-                line.write(name)
-                line.read(deadline, 1)  # the caller closes first, so no TIME_WAIT stays on a port that the job wants
+            if hmac.compare_digest(connection.read(deadline, _LONGEST_GREETING), token.encode()):
+                connection.write(name)
+                connection.read(
+                    deadline, 1
+                )  # the caller closes first, so no TIME_WAIT stays on a port that the job wants
             return False
 
         super().__init__(port, greet)
@@ -62,11 +64,11 @@ def _call(call: Call, token: str, seconds: float) -> Answer:
 
 def _problem(ip: str, call: Call, token: str, seconds: float) -> str | None:
     try:
-        with contextlib.closing(Line(socket.create_connection((ip, call.port), seconds))) as line:
+        with contextlib.closing(Connection(socket.create_connection((ip, call.port), seconds))) as connection:
             if call.peer is None:
                 return None
-            line.write(token)
-            answered = line.read(Deadline.after(seconds), _LONGEST_GREETING)
+            connection.write(token)
+            answered = connection.read(Deadline.after(seconds), _LONGEST_GREETING)
     except TimeoutError:
         return "timed out"
     except OSError as error:

@@ -23,7 +23,7 @@ from ..node.briefing import briefings
 from ..node.main import unframed
 from ..results.ledger import CLUSTER
 from ..survey.fleet import Fleet, Loss
-from ..survey.steps import Survey
+from ..survey.steps import ClusterSurvey
 
 # One dead node makes srun give up a whole step, so each node gets its own; a large allocation shares this many.
 _MOST_STEPS = 32
@@ -48,7 +48,7 @@ def check(context: Context, progress: Progress) -> CheckReport:
     try:
         progress(CLUSTER, f"starting on {len(names)} nodes")
         fleet.start(context.deadline.within(90, share=0.35))
-        return Survey(context, fleet, progress, master_addr=names[0]).run()
+        return ClusterSurvey(context, fleet, progress, master_addr=names[0]).run()
     finally:
         fleet.close()
 

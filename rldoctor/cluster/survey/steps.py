@@ -22,7 +22,7 @@ from .reach import Reach, master_of
 CHECKS_SHARE = 0.55
 
 
-class Survey:
+class ClusterSurvey:
     def __init__(
         self,
         context: Context,

@@ -11,7 +11,7 @@ from .expansion import Expander, placed
 from .fields import is_no_word
 from .nodes import ArrayLiteral, Literal, Parameter, Part, Parts, Quoted, Word
 from .parameters import key_of
-from .state import State, Status, Variable
+from .state import ExitStatus, State, Variable
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)?(\[.*?\])?(\+?)=", re.ASCII | re.DOTALL)
 
@@ -128,9 +128,9 @@ def declare(shell: Expander, command: str, words: Sequence[Word], saved: dict[st
     unexports = (command == "export" and "n" in options) or any(word.raw == "+x" for word in words)
     exported = False if unexports else True if command == "export" or "x" in options else None
     attributes = set(options) & set("aAilu" if command == "export" else "aAilun")
-    shell.state.status = Status.SUCCESS
+    shell.state.status = ExitStatus.SUCCESS
     if set(options) & set("fFp"):
-        shell.state.status = Status.EXPECTED if exported else Status.UNKNOWN
+        shell.state.status = ExitStatus.EXPECTED if exported else ExitStatus.UNKNOWN
         for word in (word for word in words if exported and word.raw in shell.state.functions):
             name = f"BASH_FUNC_{word.raw}%%"
             shell.state.export(name, Value("() { :; }", Origin(name, word.place.file, word.place.line)))

@@ -28,8 +28,8 @@ from .activation import SETUP_FILE, SETUP_HOOK, activated, conda_prefix
 from .conditions import single_brackets
 from .fields import Quoting, Stretch, split_fields
 from .parameters import key_of
-from .state import ARGUMENTS, Status, Variable
-from .timeline import Job
+from .state import ARGUMENTS, ExitStatus, Variable
+from .timeline import ShellJob
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -63,13 +63,13 @@ class Call:
         return options, rest
 
 
-def _test(shell: "Interpreter", call: Call) -> Status:
-    return Status.of(single_brackets(shell, call.arguments[:-1] if call.name == "[" else call.arguments))
+def _test(shell: "Interpreter", call: Call) -> ExitStatus:
+    return ExitStatus.of(single_brackets(shell, call.arguments[:-1] if call.name == "[" else call.arguments))
 
 
-def _let(shell: "Interpreter", call: Call) -> Status:
+def _let(shell: "Interpreter", call: Call) -> ExitStatus:
     results = [shell.integer(argument) for argument in call.arguments]
-    return Status.of(bool(results[-1]) if results and results[-1] is not None else None)
+    return ExitStatus.of(bool(results[-1]) if results and results[-1] is not None else None)
 
 
 def _cd(shell: "Interpreter", call: Call) -> None:
@@ -124,12 +124,12 @@ def _set(shell: "Interpreter", call: Call) -> None:
         shell.state.variables[ARGUMENTS] = Variable.listing(call.arguments[index + (words[index] == "--") :], first=1)
 
 
-def _shopt(shell: "Interpreter", call: Call) -> Status:
+def _shopt(shell: "Interpreter", call: Call) -> ExitStatus:
     options, names = call.options()
     if not options.keys() & set("su"):
-        return Status.UNKNOWN
+        return ExitStatus.UNKNOWN
     _switch(shell, [with_holes(name) for name in names], on="s" in options)
-    return Status.EXPECTED
+    return ExitStatus.EXPECTED
 
 
 def _switch(shell: "Interpreter", names: list[str], *, on: bool) -> None:
@@ -137,30 +137,30 @@ def _switch(shell: "Interpreter", names: list[str], *, on: bool) -> None:
     shell.state.options = options.union(names) if on else options.difference(names)
 
 
-def _shift(shell: "Interpreter", call: Call) -> Status:
+def _shift(shell: "Interpreter", call: Call) -> ExitStatus:
     variables = shell.state.variables
     items = variables[ARGUMENTS].values()
     count = shell.integer(call.arguments[0]) if call.arguments else 1
     if count is None or any(has_extent(item, Extent.WORDS) for item in items[:count]):
         variables[ARGUMENTS] = Variable.listing([unknown_text("the arguments are unknown", Extent.WORDS)], first=1)
-        return Status.UNKNOWN
+        return ExitStatus.UNKNOWN
     if 0 <= count <= len(items):
         shell.budget.spend(len(items) / 20)
         variables[ARGUMENTS] = Variable.listing(items[count:], first=1)
-    return Status.of(0 <= count <= len(items))
+    return ExitStatus.of(0 <= count <= len(items))
 
 
-def _read(shell: "Interpreter", call: Call) -> Status:
+def _read(shell: "Interpreter", call: Call) -> ExitStatus:
     options, operands = call.options(valued="adnNptui" if call.name == "read" else "dnOsuCc")
     state, why = shell.state, f"it is read by {call.where}"
     names = [options["a"]] if "a" in options else [with_holes(name) for name in operands] or ["REPLY"]
     if any(HOLE in name for name in names):
         state.forget_all(f"{call.where} may set it")
-        return Status.UNKNOWN
+        return ExitStatus.UNKNOWN
     if call.stdin is None or options.keys() & set("nNu") or call.name != "read":
         for name in names:
             state.forget(name, why)
-        return Status.UNKNOWN
+        return ExitStatus.UNKNOWN
     line = call.stdin
     if "r" not in options:
         line = tuple(piece._replace(text=re.sub(r"\\\n|\\(.)", r"\1", piece.text)) for piece in line)
@@ -172,7 +172,7 @@ def _read(shell: "Interpreter", call: Call) -> Status:
     else:
         for name, value in zip(names, _leading_fields(line, separators, len(names)), strict=True):
             state.set(name, value, call.place)
-    return Status.of(end >= 0)
+    return ExitStatus.of(end >= 0)
 
 
 def _leading_fields(line: Text, separators: str, count: int) -> list[Text]:
@@ -199,25 +199,25 @@ def _printf(shell: "Interpreter", call: Call) -> None:
         shell.state.forget(name.partition("[")[0], f"it is made by {call.where}")
 
 
-def _getopts(shell: "Interpreter", call: Call) -> Status:
+def _getopts(shell: "Interpreter", call: Call) -> ExitStatus:
     state = shell.state
     if not state.variables[ARGUMENTS].items:
         state.set("OPTIND", literal("1"))
-        return Status.FAILURE
+        return ExitStatus.FAILURE
     for name in (*call.words[1:2], "OPTARG", "OPTIND"):
         state.forget(name, f"it is set by {call.where}")
-    return Status.UNKNOWN
+    return ExitStatus.UNKNOWN
 
 
-def _exit(shell: "Interpreter", call: Call) -> Status:
+def _exit(shell: "Interpreter", call: Call) -> ExitStatus:
     code = as_bash_sees(call.arguments[0]) if call.arguments else None
-    status = shell.state.status if not code else Status.of(code == "0")
-    status = Status.UNKNOWN if call.arguments and code is None else status
+    status = shell.state.status if not code else ExitStatus.of(code == "0")
+    status = ExitStatus.UNKNOWN if call.arguments and code is None else status
     shell.state.status = status
     if call.name == "return" and shell.frames:
         shell.leave(shell.frames[-1].returned)
     else:
-        shell.state.left, shell.state.aborted = True, status is Status.FAILURE
+        shell.state.left, shell.state.aborted = True, status is ExitStatus.FAILURE
     return status
 
 
@@ -225,25 +225,25 @@ def _break(shell: "Interpreter", call: Call) -> None:
     if shell.loops:
         levels = (shell.integer(call.arguments[0]) if call.arguments else None) or 1
         loop = shell.loops[-max(1, min(levels, len(shell.loops)))]
-        shell.state.status = Status.SUCCESS
+        shell.state.status = ExitStatus.SUCCESS
         shell.leave(loop.broken if call.name == "break" else loop.continued)
 
 
-def _wait(shell: "Interpreter", call: Call) -> Status:
+def _wait(shell: "Interpreter", call: Call) -> ExitStatus:
     options, targets = call.options(valued="p")
     _stop(shell, shell.timeline.own_jobs(), targets, killed=False, certain="n" not in options)
-    return Status.EXPECTED
+    return ExitStatus.EXPECTED
 
 
-def _kill(shell: "Interpreter", call: Call) -> Status:
+def _kill(shell: "Interpreter", call: Call) -> ExitStatus:
     if {"-0", "0", "-l"} & set(call.words[:2]):
-        return Status.UNKNOWN
+        return ExitStatus.UNKNOWN
     targets = [text for text in call.arguments if not re.fullmatch(r"-[\w-]*|[A-Z]+", with_holes(text))]
     _stop(shell, shell.timeline.background, targets, killed=True, certain=bool(targets))
-    return Status.EXPECTED
+    return ExitStatus.EXPECTED
 
 
-def _stop(shell: "Interpreter", jobs: list[Job], targets: list[Text], *, killed: bool, certain: bool) -> None:
+def _stop(shell: "Interpreter", jobs: list[ShellJob], targets: list[Text], *, killed: bool, certain: bool) -> None:
     """Stop the background jobs that the targets name.
 
     No target means all of the jobs, and one that is not a `$!` may be any of them.
@@ -262,7 +262,7 @@ def _trap(shell: "Interpreter", call: Call) -> None:
         shell.timeline.trap_exit()
 
 
-def _eval(shell: "Interpreter", call: Call) -> Status:
+def _eval(shell: "Interpreter", call: Call) -> ExitStatus:
     text = join(call.arguments)
     first_word = (with_holes(without_unset(text)).split() or [""])[0]
     if first_word.strip(HOLE) or not first_word:
@@ -272,9 +272,9 @@ def _eval(shell: "Interpreter", call: Call) -> Status:
     return shell.state.status
 
 
-def _source(shell: "Interpreter", call: Call) -> Status:
+def _source(shell: "Interpreter", call: Call) -> ExitStatus:
     if not call.arguments:
-        return Status.FAILURE
+        return ExitStatus.FAILURE
     target = Argument.of(call.arguments[0])
     name = target.suffix if target.why_unknown else target.text
     path = None if target.why_unknown else resolve(name, shell.state.cwd)
@@ -289,7 +289,7 @@ def _source(shell: "Interpreter", call: Call) -> Status:
         shell.state.export(
             "CONDA_EXE", Value(path.replace("/etc/profile.d/conda.sh", "/bin/conda"), Origin("CONDA_EXE"))
         )
-    return Status.EXPECTED
+    return ExitStatus.EXPECTED
 
 
 def _conda(shell: "Interpreter", call: Call) -> None:
@@ -304,12 +304,12 @@ def _enter(shell: "Interpreter", call: Call, variable: str, prefix: str | None) 
         shell.state.export(name, value)
 
 
-Builtin = Callable[["Interpreter", Call], Status | None]
+Builtin = Callable[["Interpreter", Call], ExitStatus | None]
 _NAMES: dict[str, Builtin] = {
     ": true echo pwd": lambda shell, call: None,
-    "ulimit umask alias unalias deactivate": lambda shell, call: Status.EXPECTED,
+    "ulimit umask alias unalias deactivate": lambda shell, call: ExitStatus.EXPECTED,
     "shopt": _shopt,
-    "false": lambda shell, call: Status.FAILURE,
+    "false": lambda shell, call: ExitStatus.FAILURE,
     "[ test": _test,
     "let": _let,
     "cd pushd popd": _cd,

@@ -23,7 +23,7 @@ from .fields import Quoting, Stretch, split_fields
 from .limits import MAX_TEXT, MAX_WORDS, Budget
 from .nodes import Arithmetic, Document, Literal, Parameter, Part, Parts, Quoted, Substitution, Word
 from .parameters import expand_parameter
-from .source import ShellSyntaxError, Source
+from .source import Cursor, ShellSyntaxError
 from .state import State
 from .tokens import Tokenizer
 
@@ -124,7 +124,7 @@ class Expander(ABC):
     def _document(self, document: Document) -> list[Stretch]:
         self.budget.spend(len(with_holes(document.body)) / 20)
         try:
-            parts = Tokenizer(Source(document.body)).read_document() if document.expands else (Literal(document.body),)
+            parts = Tokenizer(Cursor(document.body)).read_document() if document.expands else (Literal(document.body),)
         except ShellSyntaxError:
             parts = (Literal(unknown_text("bash can't expand its here-document")),)
         return self.stretches(parts, quoted=True)

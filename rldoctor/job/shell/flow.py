@@ -24,7 +24,7 @@ from .fields import is_no_word
 from .limits import MAX_DEPTH, MAX_ROUNDS, Budget, OutOfSteps
 from .nodes import Node
 from .programs import polls_for_an_end
-from .state import ARGUMENTS, State, Status, Variable, merge
+from .state import ARGUMENTS, ExitStatus, State, Variable, merge
 from .timeline import Timeline
 
 Step = Callable[[], None]
@@ -92,7 +92,7 @@ class Flow(Expander):
             yield
         inner, self.state, self.loops = self.state, outer, loops
         outer.files, outer.output = inner.files, inner.output
-        outer.status = Status.UNKNOWN if inner.left else inner.status
+        outer.status = ExitStatus.UNKNOWN if inner.left else inner.status
 
     def branch(self, truth: bool | None, then: Step, otherwise: Step = _nothing) -> None:
         """A guard such as `[ -z "$1" ] && exit 1` is passed: the user will satisfy it, and wants the rest checked."""
@@ -135,7 +135,7 @@ class Flow(Expander):
         return 1 + (len(state.variables) + len(state.functions) + len(state.branches) + len(state.files.written)) / 100
 
     def _block(self, node: nodes.Block) -> None:
-        self.state.status = Status.SUCCESS if not node.statements else self.state.status
+        self.state.status = ExitStatus.SUCCESS if not node.statements else self.state.status
         for statement in node.statements:
             self.run(statement)
 
@@ -149,7 +149,7 @@ class Flow(Expander):
         self.timeline.leave_running(job, self.state.branches)
         pid = Piece(HOLE, unknown=Unknown("$! is known only when the script runs", Extent.WORD, job.starts))
         self.state.variables["!"] = Variable({0: (pid,)})
-        self.state.status = Status.SUCCESS
+        self.state.status = ExitStatus.SUCCESS
 
     def _pipeline(self, node: nodes.Pipeline) -> None:
         if len(node.stages) == 1:
@@ -157,7 +157,7 @@ class Flow(Expander):
         else:
             self._stages(node.stages)
         if node.negated:
-            self.state.status = Status.of(negate(self.state.status.truth))
+            self.state.status = ExitStatus.of(negate(self.state.status.truth))
 
     def _stages(self, stages: list[Node]) -> None:
         jobs, statuses, output = [], set(), self.state.output
@@ -177,15 +177,19 @@ class Flow(Expander):
         for job in jobs:
             job.ends = self.timeline.step
         if "pipefail" in self.state.options and len(statuses) > 1:
-            self.state.status = Status.UNKNOWN if statuses - {Status.SUCCESS, Status.EXPECTED} else Status.EXPECTED
+            self.state.status = (
+                ExitStatus.UNKNOWN if statuses - {ExitStatus.SUCCESS, ExitStatus.EXPECTED} else ExitStatus.EXPECTED
+            )
 
     def _and_or(self, node: nodes.AndOr) -> None:
         self.run(node.first)
         for operator, right in node.rest:
             status, goes_on = self.state.status, operator == "&&"
-            if status is Status.EXPECTED and goes_on and not _jumps(right):
+            if status is ExitStatus.EXPECTED and goes_on and not _jumps(right):
                 self.run(right)
-                self.state.status = Status.EXPECTED if self.state.status is Status.SUCCESS else self.state.status
+                self.state.status = (
+                    ExitStatus.EXPECTED if self.state.status is ExitStatus.SUCCESS else self.state.status
+                )
             elif not self.state.left:
                 truth = status.truth if goes_on else negate(status.truth)
                 self.branch(
@@ -193,7 +197,7 @@ class Flow(Expander):
                 )
 
     def _run_after(self, succeeded: bool, node: Node | None) -> None:
-        self.state.status = Status.of(succeeded)
+        self.state.status = ExitStatus.of(succeeded)
         self.run(node)
 
     def _if(self, node: nodes.If) -> None:
@@ -205,7 +209,7 @@ class Flow(Expander):
 
     def _case(self, node: nodes.Case) -> None:
         subject = self.text(node.subject.parts)
-        self.state.status = Status.SUCCESS
+        self.state.status = ExitStatus.SUCCESS
         for index, arm in enumerate(node.arms):
             truth = any_true([matches(self, pattern, subject) for pattern in arm.patterns])
             if truth is not False:
@@ -223,7 +227,7 @@ class Flow(Expander):
 
     def _for(self, node: nodes.For) -> None:
         items = self.state.variables[ARGUMENTS].values() if node.words is None else self.fields(node.words)
-        self.state.status = Status.SUCCESS
+        self.state.status = ExitStatus.SUCCESS
         with self._loop() as loop:
             for index, item in enumerate(items):
                 if self.state.left:
@@ -248,7 +252,7 @@ class Flow(Expander):
                 self.run(node.condition)
                 truth = negate(self.state.status.truth) if node.until else self.state.status.truth
                 if truth is False or self.state.left:
-                    self.state.status = Status.SUCCESS
+                    self.state.status = ExitStatus.SUCCESS
                     return
                 if truth is None or loop.broken:
                     break
@@ -283,18 +287,18 @@ class Flow(Expander):
             self.state.branches = branches
             if self.state.same_variables(before):
                 break
-        self.state.status = Status.UNKNOWN
+        self.state.status = ExitStatus.UNKNOWN
 
     def _test(self, node: nodes.Test) -> None:
-        self.state.status = Status.of(double_brackets(self, node.words))
+        self.state.status = ExitStatus.of(double_brackets(self, node.words))
 
     def _calculation(self, node: nodes.Calculation) -> None:
         result = self.integer(self.text((nodes.Quoted(node.parts),)))
-        self.state.status = Status.of(None if result is None else result != 0)
+        self.state.status = ExitStatus.of(None if result is None else result != 0)
 
     def _function(self, node: nodes.Function) -> None:
         self.state.functions[node.name] = node.body
-        self.state.status = Status.SUCCESS
+        self.state.status = ExitStatus.SUCCESS
 
 
 def _jumps(node: Node) -> bool:

@@ -19,7 +19,7 @@ from .flow import Flow
 from .limits import MAX_CALLS, Budget
 from .loading import load
 from .source import ShellSyntaxError
-from .state import ARGUMENTS, State, Status, Variable
+from .state import ARGUMENTS, ExitStatus, State, Variable
 from .syntax import parse
 
 _DECLARATIONS = ("export", "local", "declare", "typeset", "readonly")
@@ -43,13 +43,13 @@ class Interpreter(Flow):
         self.findings: list[Finding] = []
         self.unset_under_nounset: dict[str, Finding] = {}
         self._place: Piece | None = None  # of the command that is being expanded
-        self._substitution_status = Status.SUCCESS
+        self._substitution_status = ExitStatus.SUCCESS
 
     def run_stage(self, node: nodes.Simple, piped: Text | None, *, last: bool) -> None:
         self.budget.spend()
         if not last and node.words and node.words[0].raw == "echo" and not node.redirects:
             self._print(printing.echoed(self.fields(node.words[1:])))
-            self.state.status = Status.SUCCESS
+            self.state.status = ExitStatus.SUCCESS
         else:
             self.run_simple(node, None if piped is None or _is_any_text(piped) else piped)
 
@@ -65,7 +65,7 @@ class Interpreter(Flow):
         elif fields := _without_unset_words(self.fields(words)):
             self._run_with(assignments, fields, node, self._stdin(node, piped))
         else:
-            self._substitution_status = Status.SUCCESS
+            self._substitution_status = ExitStatus.SUCCESS
             for assignment in assignments:
                 assign(self, assignment)
             self._stdin(node)
@@ -121,7 +121,7 @@ class Interpreter(Flow):
     def _give_up(self, why: str) -> None:
         self.budget.spend(len(self.state.variables) / 10)
         self.state.forget_all(why)
-        self.state.status = Status.EXPECTED
+        self.state.status = ExitStatus.EXPECTED
         self._print(None)
 
     def _call(self, body: nodes.Node | None, hidden: dict[str, Variable], *, is_function: bool) -> None:
@@ -153,8 +153,8 @@ class Interpreter(Flow):
         restore(self.state, saved)
         printed, self.state.output = self.state.output, printed_before if redirected else self.state.output
         self._write(node.redirects, printed)
-        if self.state.status is Status.SUCCESS and any(_opens_file(redirect) for redirect in node.redirects):
-            self.state.status = Status.EXPECTED
+        if self.state.status is ExitStatus.SUCCESS and any(_opens_file(redirect) for redirect in node.redirects):
+            self.state.status = ExitStatus.EXPECTED
 
     def _dispatch(self, fields: list[Text], stdin: Text | None) -> None:
         name = with_holes(fields[0])
@@ -175,7 +175,7 @@ class Interpreter(Flow):
             if name in _PRINTING_BUILTINS:
                 self._print(printing.printed(words, stdin, self.state))
             status = builtin(self, call)
-            self.state.status = status or Status.SUCCESS
+            self.state.status = status or ExitStatus.SUCCESS
         elif name != "exec" or fields[1:]:
             self._record(words, stdin)
             self.state.left = name == "exec"

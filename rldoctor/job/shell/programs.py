@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..program import Argument
-from .state import Status
+from .state import ExitStatus
 
 # Scripts run these to ask a question, so `grep ... && x` may well not run x.
 QUESTIONS = re.compile(
@@ -41,6 +41,6 @@ def polls_for_an_end(programs: set[str]) -> bool:
     return "sleep" in programs and (bool(programs & _LIST_PROCESSES) or programs <= {"sleep", "date"})
 
 
-def status_of(words: Sequence[Argument]) -> Status:
+def status_of(words: Sequence[Argument]) -> ExitStatus:
     asks = QUESTIONS.fullmatch(words[0].basename) or any(word.text in ("-c", "show", "status") for word in words[1:2])
-    return Status.UNKNOWN if asks else Status.EXPECTED
+    return ExitStatus.UNKNOWN if asks else ExitStatus.EXPECTED

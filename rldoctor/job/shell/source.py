@@ -27,7 +27,7 @@ def numbered_lines(content: str, file: str | None) -> Text:
     return tuple(Piece(line, file, number) for number, line in enumerate(re.findall(r"[^\n]*\n|[^\n]+", content), 1))
 
 
-class Source:
+class Cursor:
     def __init__(self, text: Text) -> None:
         self._pieces = [piece for piece in text if piece.text] or [Piece("")]
         self._starts = [0, *accumulate(len(piece.text) for piece in self._pieces[:-1])]

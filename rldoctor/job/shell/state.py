@@ -37,19 +37,19 @@ _LISTS = re.compile(r"\w*PATH|no_proxy|NO_PROXY")
 _SITE_SETTINGS = re.compile(r"CUDA_VISIBLE_DEVICES|MASTER_\w+|PYTORCH_\w*ALLOC_CONF|(?i:\w+_proxy)")
 
 
-class Status(Enum):
+class ExitStatus(Enum):
     SUCCESS = auto()
     FAILURE = auto()
     UNKNOWN = auto()
     EXPECTED = auto()  # a program that the script counts on to succeed, so that `a && b` runs b
 
     @classmethod
-    def of(cls, truth: bool | None) -> "Status":
+    def of(cls, truth: bool | None) -> "ExitStatus":
         return cls.UNKNOWN if truth is None else cls.SUCCESS if truth else cls.FAILURE
 
     @property
     def truth(self) -> bool | None:
-        return {Status.SUCCESS: True, Status.FAILURE: False}.get(self)
+        return {ExitStatus.SUCCESS: True, ExitStatus.FAILURE: False}.get(self)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class State:
     cwd: str | None
     functions: dict[str, Node | None] = field(default_factory=dict)  # None: it depends on a branch
     folder_stack: tuple[str | None, ...] = ()
-    status: Status = Status.SUCCESS
+    status: ExitStatus = ExitStatus.SUCCESS
     branches: frozenset[tuple[int, bool]] = frozenset()
     exports_all: bool = False
     options: frozenset[str] = frozenset()  # those of `shopt` and `set -o` that may be on
@@ -206,8 +206,8 @@ def merge(one: State, other: State) -> State:
     return merged
 
 
-def _merge_status(*statuses: Status) -> Status:
-    return Status.EXPECTED if set(statuses) == {Status.SUCCESS, Status.EXPECTED} else Status.UNKNOWN
+def _merge_status(*statuses: ExitStatus) -> ExitStatus:
+    return ExitStatus.EXPECTED if set(statuses) == {ExitStatus.SUCCESS, ExitStatus.EXPECTED} else ExitStatus.UNKNOWN
 
 
 def _merge_variable(name: str, first: Variable | None, second: Variable | None) -> Variable:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..pieces import Text, literal, with_holes
 from . import nodes
 from .nodes import Node
-from .source import Source
+from .source import Cursor
 from .tokens import Leaf, Tokenizer
 
 _END_OF_BLOCK = ("", "then", "elif", "else", "fi", "do", "done", "}", ")", ";;", "esac")
@@ -13,14 +13,14 @@ _END_OF_BLOCK = ("", "then", "elif", "else", "fi", "do", "done", "}", ")", ";;",
 
 def parse(text: Text) -> Node:
     """Build the tree of a script. Raises ShellSyntaxError."""
-    source = Source(text)
+    source = Cursor(text)
     tokenizer = Tokenizer(source)
     tokenizer.read()
     return _Parser(source, tokenizer).block_before("")
 
 
 class _Parser:
-    def __init__(self, source: Source, tokenizer: Tokenizer) -> None:
+    def __init__(self, source: Cursor, tokenizer: Tokenizer) -> None:
         self._source = source
         self._tokens = [*tokenizer.tokens, ""]
         self._offsets = [*tokenizer.offsets, source.at]

@@ -12,7 +12,9 @@ Branches = frozenset[tuple[int, bool]]
 
 
 @dataclass
-class Job:
+class ShellJob:
+    """A command or a group of them that the script starts, by its steps."""
+
     starts: int
     ends: int | None = None
     # Of a background job: the subshell that can wait for it, and the conditions that it was started under.
@@ -32,28 +34,28 @@ class Timeline:
 
     def __init__(self) -> None:
         self.step = 0
-        self.records: list[tuple[Command, tuple[Job, ...]]] = []
+        self.records: list[tuple[Command, tuple[ShellJob, ...]]] = []
         self.stops: list[Stop] = []
-        self.background: list[Job] = []
-        self._enclosing: list[Job] = []
+        self.background: list[ShellJob] = []
+        self._enclosing: list[ShellJob] = []
         self._shell = 0  # the step at which this subshell began
         self._has_exit_trap = False
 
     def record(self, command: Command) -> None:
         self.step += 1
-        self.records.append((command, (*self._enclosing, Job(self.step, self.step))))
+        self.records.append((command, (*self._enclosing, ShellJob(self.step, self.step))))
 
     @contextmanager
-    def job(self) -> Iterator[Job]:
+    def job(self) -> Iterator[ShellJob]:
         self.step += 1
-        job = Job(self.step)
+        job = ShellJob(self.step)
         self._enclosing.append(job)
         try:
             yield job
         finally:
             self._enclosing.pop()
 
-    def leave_running(self, job: Job, branches: Branches) -> None:
+    def leave_running(self, job: ShellJob, branches: Branches) -> None:
         job.shell, job.branches = self._shell, branches
         self.background.append(job)
 
@@ -76,13 +78,13 @@ class Timeline:
                 self.may_stop([job for job in self.background if job.starts > self._shell])
             self._shell, self._has_exit_trap = outer
 
-    def own_jobs(self) -> list[Job]:
+    def own_jobs(self) -> list[ShellJob]:
         return [job for job in self.background if job.shell == self._shell]
 
-    def stop(self, jobs: Collection[Job], branches: Branches, *, killed: bool) -> None:
+    def stop(self, jobs: Collection[ShellJob], branches: Branches, *, killed: bool) -> None:
         self.stops += [Stop(job.starts, self.step, killed, branches <= job.branches) for job in jobs]
 
-    def may_stop(self, jobs: Collection[Job]) -> None:
+    def may_stop(self, jobs: Collection[ShellJob]) -> None:
         """Note that this step may stop these jobs.
 
         Within a later job, it counts from that job's start, by which the two are compared.
@@ -108,7 +110,7 @@ class Timeline:
         return commands
 
 
-def _spans(jobs: tuple[Job, ...], stops: dict[int, list[Stop]]) -> tuple[Span, ...]:
+def _spans(jobs: tuple[ShellJob, ...], stops: dict[int, list[Stop]]) -> tuple[Span, ...]:
     """What a job leaves in the background outlives it, unless the job is killed."""
     spans = [Span(jobs[-1].starts, jobs[-1].ends)]
     for job in reversed(jobs[:-1]):

@@ -19,7 +19,7 @@ from .nodes import (
     Test,
     Word,
 )
-from .source import ShellSyntaxError, Source
+from .source import Cursor, ShellSyntaxError
 from .words import BLANKS_AND_LINES, WordScanner
 
 Leaf = Node | CaseArm
@@ -59,7 +59,7 @@ class _Open:
 
 
 class Tokenizer:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Cursor) -> None:
         self.tokens: list[str | Leaf] = []
         self.offsets: list[int] = []  # in the source, for each token
         self._source = source

@@ -6,7 +6,7 @@ from functools import cache
 
 from ..pieces import HOLE, literal
 from .nodes import Arithmetic, ArrayLiteral, Literal, Parameter, Part, Parts, Quoted, Substitution, Word
-from .source import Source
+from .source import Cursor
 
 BLANKS_AND_LINES = re.compile(r"(?:[ \t\n]+|\\\n|#[^\n]*)*")
 _METACHARACTERS = " \t\n;&|()<>"
@@ -44,7 +44,7 @@ class WordScanner:
     `skip_commands` moves the source past the `)` that closes a `$(`, given where that opened.
     """
 
-    def __init__(self, source: Source, skip_commands: Callable[[int], None]) -> None:
+    def __init__(self, source: Cursor, skip_commands: Callable[[int], None]) -> None:
         self._source = source
         self._skip_commands = skip_commands
         self._not_arithmetic: set[int] = set()

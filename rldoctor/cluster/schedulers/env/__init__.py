@@ -20,7 +20,7 @@ from ....judging.check import Context
 from ...node.agent import Agent
 from ...node.briefing import options_for_node, place_variables
 from ...results.ledger import CLUSTER, Ledger
-from ...survey.steps import CHECKS_SHARE, Survey
+from ...survey.steps import CHECKS_SHARE, ClusterSurvey
 from .. import slurm
 from .first_node import UNNAMED, EnvFleet
 from .handshake import Run, Unmet
@@ -94,7 +94,7 @@ def _coordinate(
     try:
         progress(CLUSTER, "waiting for the other nodes")
         fleet.gather(ports)
-        report = Survey(context, fleet, progress, master_addr).run()
+        report = ClusterSurvey(context, fleet, progress, master_addr).run()
         shared = report
         if len(report.nodes) > _MOST_SHARED_REPORTS:
             shared = replace(report, nodes=[replace(node, checks=()) for node in report.nodes])

@@ -11,7 +11,7 @@ from .... import __version__
 from ....core.deadline import Deadline
 from ....core.results import CheckReport
 from ....core.text import duration, listing
-from ...link.connection import Line, Server
+from ...link.connection import Connection, TcpServer
 from ...link.wire import decode, encode
 from ...node.agent import Agent, masked
 from ...node.orders import LONGEST_REPLY, Order, Verdict
@@ -30,8 +30,8 @@ class EnvFleet(Fleet):
     def __init__(self, agent: Agent, nodes: int, run: Run, exclusion: Exclusion, deadline: Deadline) -> None:
         super().__init__([], exclusion)
         self._agent, self._nodes, self._run, self._deadline = agent, nodes, run, deadline
-        self._callers: dict[int, tuple[str, Line]] = {}
-        self._lines: dict[str, Line] = {}
+        self._callers: dict[int, tuple[str, Connection]] = {}
+        self._connections: dict[str, Connection] = {}
         self._outboxes: dict[str, queue.SimpleQueue[str]] = {}
         self._arrivals = threading.Condition()
         self._open = True
@@ -42,7 +42,7 @@ class EnvFleet(Fleet):
         servers = []
         for port in ports if self._nodes > 1 else ():
             with contextlib.suppress(OSError):
-                servers.append(Server(port, self._admit))
+                servers.append(TcpServer(port, self._admit))
         if self._nodes > 1 and not servers:
             raise Unmet(None, f"the nodes could not meet: ports {listing(ports)} are all taken here")
         waited = self._deadline.remaining * _WAITING_SHARE
@@ -53,13 +53,13 @@ class EnvFleet(Fleet):
             server.close()
         self._seat(Loss(f"is dead, late or cut off: it did not call the first node within {duration(waited)}"))
 
-    def _admit(self, line: Line) -> bool:
-        caller = self._run.hear(line)
+    def _admit(self, connection: Connection) -> bool:
+        caller = self._run.hear(connection)
         with self._arrivals:
             refusal = self._refusal(caller)
-            self._run.answer(line, caller, Welcome(self._deadline.remaining, __version__, refusal))
+            self._run.answer(connection, caller, Welcome(self._deadline.remaining, __version__, refusal))
             if not refusal:
-                self._callers[caller.rank] = (caller.hostname, line)
+                self._callers[caller.rank] = (caller.hostname, connection)
                 self._arrivals.notify()
         return not refusal
 
@@ -81,7 +81,7 @@ class EnvFleet(Fleet):
                 continue
             self._outboxes[name] = queue.SimpleQueue()
             if rank:
-                self._lines[name] = self._callers[rank][1]
+                self._connections[name] = self._callers[rank][1]
             threading.Thread(target=self._relay if rank else self._obey, args=[name], daemon=True).start()
 
     def _obey(self, name: str) -> None:
@@ -91,8 +91,8 @@ class EnvFleet(Fleet):
     def _relay(self, name: str) -> None:
         try:
             while True:
-                self._lines[name].write(self._outboxes[name].get())
-                self.deliver(name, self._lines[name].read(Deadline(self._deadline.at + 60), LONGEST_REPLY))
+                self._connections[name].write(self._outboxes[name].get())
+                self.deliver(name, self._connections[name].read(Deadline(self._deadline.at + 60), LONGEST_REPLY))
         except OSError as error:
             self.deliver(name, Loss("died in the middle of the check", error.strerror or str(error), "peer-died"))
 
@@ -106,15 +106,15 @@ class EnvFleet(Fleet):
         """
         verdict, deadline = encode(Verdict(masked(report))), Deadline.after(_ANNOUNCING_S)
 
-        def tell(line: Line, listens: bool) -> None:
+        def tell(connection: Connection, listens: bool) -> None:
             with contextlib.suppress(OSError):
-                line.write(verdict)
+                connection.write(verdict)
                 if listens:
-                    line.read(deadline, 1)
+                    connection.read(deadline, 1)
 
         threads = {
-            name: threading.Thread(target=tell, args=[line, name not in self.lost], daemon=True)
-            for name, line in self._lines.items()
+            name: threading.Thread(target=tell, args=[connection, name not in self.lost], daemon=True)
+            for name, connection in self._connections.items()
         }
         for thread in threads.values():
             thread.start()
@@ -123,8 +123,8 @@ class EnvFleet(Fleet):
             thread.join((briefly if name in self.lost else deadline).remaining)
 
     def close(self) -> None:
-        for _, line in self._callers.values():
-            line.close()
+        for _, connection in self._callers.values():
+            connection.close()
 
 
 def _allow_files(more: int) -> None:

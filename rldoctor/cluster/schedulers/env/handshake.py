@@ -12,7 +12,7 @@ from typing import TypeVar
 from .... import __version__
 from ....core.deadline import Deadline
 from ....host.peers import Place
-from ...link.connection import Line
+from ...link.connection import Connection
 from ...link.wire import decode, encode
 
 T = TypeVar("T")
@@ -81,42 +81,42 @@ class Run:
         """
         return [32769 + 2 * (int.from_bytes(self.identity[at : at + 4], "big") % 14000) for at in (0, 4, 8)]
 
-    def hear(self, line: Line) -> Introduction:
+    def hear(self, connection: Connection) -> Introduction:
         """The first node's half. Raises OSError or ValueError."""
         challenge = os.urandom(16).hex()
-        line.write(f"{_GREETING.decode()} {challenge}")
+        connection.write(f"{_GREETING.decode()} {challenge}")
         try:
-            return self._read_sealed(line, b"caller" + challenge.encode(), Introduction)
+            return self._read_sealed(connection, b"caller" + challenge.encode(), Introduction)
         except Stranger:
-            line.write("no")  # so that it does not call again
+            connection.write("no")  # so that it does not call again
             raise
 
-    def answer(self, line: Line, caller: Introduction, welcome: Welcome) -> None:
-        self._write_sealed(line, b"first" + caller.challenge.encode(), welcome)
+    def answer(self, connection: Connection, caller: Introduction, welcome: Welcome) -> None:
+        self._write_sealed(connection, b"first" + caller.challenge.encode(), welcome)
 
-    def await_greeting(self, line: Line) -> bytes:
+    def await_greeting(self, connection: Connection) -> bytes:
         """The first node speaks first, so that nothing is ever sent to another program's port. Raises OSError."""
-        greeting, _, challenge = line.read(Deadline.after(_HANDSHAKE_S), _LONGEST_GREETING).partition(b" ")
+        greeting, _, challenge = connection.read(Deadline.after(_HANDSHAKE_S), _LONGEST_GREETING).partition(b" ")
         if greeting != _GREETING:
             raise Stranger("another program listens there")
         return challenge
 
-    def introduce(self, line: Line, challenge: bytes, rank: int) -> Welcome:
+    def introduce(self, connection: Connection, challenge: bytes, rank: int) -> Welcome:
         """The caller's half. Raises OSError or ValueError."""
         own = os.urandom(16).hex()
         hostname = re.sub(r"[^\w.-]", "-", socket.gethostname()) or "unnamed"
-        self._write_sealed(line, b"caller" + challenge, Introduction(rank, hostname, __version__, own))
-        return self._read_sealed(line, b"first" + own.encode(), Welcome)
+        self._write_sealed(connection, b"caller" + challenge, Introduction(rank, hostname, __version__, own))
+        return self._read_sealed(connection, b"first" + own.encode(), Welcome)
 
     def _seal(self, challenge: bytes, text: bytes) -> str:
         return hmac.new(self.key, challenge + b" " + text, "sha256").hexdigest()
 
-    def _write_sealed(self, line: Line, challenge: bytes, message: object) -> None:
+    def _write_sealed(self, connection: Connection, challenge: bytes, message: object) -> None:
         text = encode(message)
-        line.write(f"{self._seal(challenge, text.encode())} {text}")
+        connection.write(f"{self._seal(challenge, text.encode())} {text}")
 
-    def _read_sealed(self, line: Line, challenge: bytes, kind: type[T]) -> T:
-        seal, _, text = line.read(Deadline.after(_HANDSHAKE_S), _LONGEST_GREETING).partition(b" ")
+    def _read_sealed(self, connection: Connection, challenge: bytes, kind: type[T]) -> T:
+        seal, _, text = connection.read(Deadline.after(_HANDSHAKE_S), _LONGEST_GREETING).partition(b" ")
         if not hmac.compare_digest(seal, self._seal(challenge, text).encode()):
             raise Stranger(f"it belongs to another run, or has another {TOKEN_VARIABLE}")
         return decode(text, kind)

@@ -11,7 +11,7 @@ from ....core.deadline import Deadline
 from ....core.results import CheckReport
 from ....core.text import duration, one_line
 from ....host.addresses import means_this_machine, resolve
-from ...link.connection import Line
+from ...link.connection import Connection
 from ...link.wire import decode, encode
 from ...node.agent import Agent
 from ...node.orders import Order, Verdict
@@ -27,7 +27,7 @@ _LONGEST_VERDICT = 32 << 20
 class Caller:
     def __init__(self, agent: Agent, rank: int, run: Run) -> None:
         self._agent, self._rank, self._run = agent, rank, run
-        self._admitted: tuple[Line, Welcome] | None = None
+        self._admitted: tuple[Connection, Welcome] | None = None
         self._problems: dict[int, str] = {}
         self._unresolved = False
         self._introducing, self._done = threading.Lock(), threading.Event()
@@ -41,7 +41,7 @@ class Caller:
         self._done.set()
         if self._admitted is None:
             raise self._never_met(host, waited)
-        line, welcome = self._admitted
+        connection, welcome = self._admitted
         try:
             if welcome.refusal:
                 raise Unmet(
@@ -51,7 +51,7 @@ class Caller:
                     "Give each node a rank of its own, and start them within --timeout of one another.",
                 )
             stay = min(welcome.seconds, max(waited, _LONGEST_STAY_S))
-            return _without_exports(self._serve(line, Deadline.after(stay + _VERDICT_SLACK_S)))
+            return _without_exports(self._serve(connection, Deadline.after(stay + _VERDICT_SLACK_S)))
         except ValueError as error:
             raise Unmet(None, one_line(f"the first node, {host}, was not understood: {error}")) from None
         except OSError as error:
@@ -60,16 +60,16 @@ class Caller:
                 "peer-died", message, [str(error)], "Read that node's own output, and have it looked at."
             ) from None
         finally:
-            line.close()
+            connection.close()
 
-    def _serve(self, line: Line, deadline: Deadline) -> CheckReport:
+    def _serve(self, connection: Connection, deadline: Deadline) -> CheckReport:
         while not deadline.expired:
-            message: object = decode(line.read(deadline, _LONGEST_VERDICT), Order, Verdict)
+            message: object = decode(connection.read(deadline, _LONGEST_VERDICT), Order, Verdict)
             if isinstance(message, Verdict):
                 return message.report
             assert isinstance(message, Order)
             with contextlib.suppress(OSError):  # a verdict may be waiting even so
-                line.write(encode(self._agent.answer(message)))
+                connection.write(encode(self._agent.answer(message)))
         raise TimeoutError("timed out")
 
     def _keep_calling(self, host: str, port: int) -> None:
@@ -90,16 +90,16 @@ class Caller:
             self._done.wait(_RETRY_S)
 
     def _call(self, ip: str, port: int) -> None:
-        line = Line(socket.create_connection((ip, port), _CONNECT_S))
+        connection = Connection(socket.create_connection((ip, port), _CONNECT_S))
         try:
-            challenge = self._run.await_greeting(line)
+            challenge = self._run.await_greeting(connection)
             with self._introducing:
                 if not self._done.is_set():
-                    self._admitted = (line, self._run.introduce(line, challenge, self._rank))
+                    self._admitted = (connection, self._run.introduce(connection, challenge, self._rank))
                     self._done.set()
         finally:
-            if not (self._admitted and self._admitted[0] is line):
-                line.close()
+            if not (self._admitted and self._admitted[0] is connection):
+                connection.close()
 
     def _never_met(self, host: str, waited: float) -> Unmet:
         evidence = list(dict.fromkeys(self._problems.values()))

@@ -27,7 +27,7 @@ from ...node.facts import main_process
 from ...results.ledger import CLUSTER, Ledger
 from ...results.merge import label
 from ...survey.fleet import Fleet, Loss, distinct_names
-from ...survey.steps import Survey
+from ...survey.steps import ClusterSurvey
 from . import findings as ray_findings
 from .bundle import build_bundle
 from .findings import GPU_CHECKS, RayNode
@@ -60,7 +60,7 @@ def check(context: Context, progress: Progress) -> CheckReport:
         progress(CLUSTER, f"starting on {len(alive)} nodes")
         orders = briefings(_as_workers_see_it(context), fleet.names, dict.fromkeys(bystanders, GPU_CHECKS))
         fleet.ask(orders, context.deadline.within(90, share=0.45))
-        survey = Survey(context, fleet, progress, bystanders=bystanders)
+        survey = ClusterSurvey(context, fleet, progress, bystanders=bystanders)
         survey.examine()
         if context.reaches(Level.QUICK):
             ray_findings.excuse_spare_nodes(survey.ledger, context.job, alive)

@@ -28,7 +28,8 @@ _WRAP_UP_MOST_S = 2.0
 
 
 @contextmanager
-def session(options: Options) -> Iterator[Context]:
+def open_context(options: Options) -> Iterator[Context]:
+    """Read the job and give the checks' context, whose children and scratch files end with it. Raises InputError."""
     if tight_limit():
         make_threads_small()
     limit = options.time_limit
