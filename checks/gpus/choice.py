@@ -6,7 +6,6 @@ from rldoctor.host.peers import has_peers
 from rldoctor.host.scheduler import job_id
 from rldoctor.host.visibility import VISIBLE_DEVICES
 from rldoctor.job.allocation import Claim, allocated_gpus, claims
-from rldoctor.job.manual import LAYOUT
 from rldoctor.job.model import Process
 from rldoctor.job.values import known
 from rldoctor.plugin import Context, Severity
@@ -21,8 +20,11 @@ def states_its_need(context: Context, process: Process) -> bool:
     """
     if not process.gpus or not process.gpus.value or process.conditional:
         return False
-    setting = process.gpus.origin.setting
-    return not process.spans_nodes if setting == LAYOUT else context.job.recognised or setting == "--gpus"
+    origin = process.gpus.origin
+    if not origin.by_hand:
+        return context.job.recognised
+    # By hand it is either --gpus, which counts this node's, or the product of --tp and --pp.
+    return origin.is_own_flag or not process.spans_nodes
 
 
 def numbering_is_unsure(context: Context, process: Process) -> bool:

@@ -46,4 +46,4 @@ def _needs_cuda(context: Context, process: Process) -> bool:
     """Whether the process is sure to need CUDA. An environment that was built for the CPU is meant to run there."""
     if not (process.gpus and states_its_need(context, process)):
         return False
-    return process.gpus.origin.setting == "--gpus" or not context.python.built_for_cpu
+    return process.gpus.origin.is_own_flag or not context.python.built_for_cpu

@@ -36,7 +36,7 @@ def visibility_findings(context: Context, claim: Claim) -> list[Finding]:
 
 
 def _subject(claim: Claim) -> str:
-    return "The job" if claim.process.name == "the job" else claim.process.name
+    return "The job" if claim.process.origin.by_hand else claim.process.name
 
 
 def _outside_the_allocation(context: Context, claim: Claim) -> list[Finding]:

@@ -130,5 +130,5 @@ def all_gpus(process: Process) -> int | None:
 def sharing_gpus(process: Process) -> int | None:
     """How many GPUs share one copy of the trained model."""
     training = process.training or Training()
-    overridden = process.gpus and process.gpus.origin.setting == "--gpus" and training.on_all_gpus
+    overridden = process.gpus and process.gpus.origin.is_own_flag and training.on_all_gpus
     return training.shard_gpus.value if training.shard_gpus and not overridden else all_gpus(process)

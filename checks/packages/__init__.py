@@ -16,16 +16,23 @@ from .usage import usage_of
 from .versions import missing_findings, version_findings
 
 
-def run(context: Context) -> Outcome:
+def _why_not_checked(context: Context) -> str:
+    """Say why the job's packages can't be seen from here; empty if they can."""
     job = context.job
     hidden = [why_out_of_sight(context, process) for process in job.processes if process.role is not Role.RAY]
     if hidden and (all(hidden) or job.container):
-        return Outcome.skip(next(filter(None, hidden), "the job runs in a container; run rldoctor in there"))
+        return next(filter(None, hidden), "the job runs in a container; run rldoctor in there")
     if not job.local_processes:
-        return Outcome.skip("the job runs on other machines, with their packages; run rldoctor on one of them")
+        return "the job runs on other machines, with their packages; run rldoctor on one of them"
     if not shutil.which(job.python):  # a script may name one that exists only where it runs
-        return Outcome.skip(f"the job's interpreter {job.python} is not on this machine; name one with --python")
-    python = context.python
+        return f"the job's interpreter {job.python} is not on this machine; name one with --python"
+    return ""
+
+
+def run(context: Context) -> Outcome:
+    if why_not := _why_not_checked(context):
+        return Outcome.skip(why_not)
+    job, python = context.job, context.python
     if python.problem:
         return Outcome.error(python.problem)
     versions = {name: package.version_text for name in WATCHED if (package := python.package(name))}

@@ -26,7 +26,7 @@ def unread_job(env: Environment, python: str | None) -> Job:
 
 
 def _stand_in(env: Environment) -> Process:
-    return Process("the job", Role.OTHER, Origin("flags"), env, os.getcwd())
+    return Process("the job", Role.OTHER, Origin("flags", by_hand=True), env, os.getcwd())
 
 
 def with_flags(job: Job, options: Options, env: Environment) -> Job:
@@ -77,7 +77,7 @@ def _with_layout(process: Process, options: Options) -> Process:
         process = replace(
             process, nodes=Value(None, Origin("--executor", by_hand=True), "this executor may use other nodes too")
         )
-    return replace(process, gpus=Value(workers, Origin(LAYOUT)))
+    return replace(process, gpus=Value(workers, Origin(LAYOUT, by_hand=True)))
 
 
 def _with_addresses(process: Process, options: Options) -> Process:

@@ -13,7 +13,7 @@ def process_rows(job: Job) -> list[ProcessRow]:
     return [
         ProcessRow(process.name, _where(process), _gpus(process), _ports(process), _layout(process))
         for process in job.processes
-        if process.origin.setting != "flags"
+        if not process.origin.by_hand
     ]
 
 

@@ -27,7 +27,7 @@ class Origin:
     default: bool = False
     # The settings that it is the sum of, each with its share.
     parts: "tuple[tuple[Origin, int], ...]" = field(default=(), compare=False)
-    # One of rldoctor's own flags, which describe a job by hand.
+    # From rldoctor's own flags, which describe a job by hand.
     by_hand: bool = field(default=False, compare=False)
     # A key of a settings file, and not a word of a command, which a manifest may hold too.
     is_key: bool = field(default=False, compare=False)
@@ -40,6 +40,11 @@ class Origin:
     @property
     def is_flag(self) -> bool:
         return self.setting.startswith("-")
+
+    @property
+    def is_own_flag(self) -> bool:
+        """Whether it is one of rldoctor's flags, and not a flag of the job's with the same name."""
+        return self.by_hand and self.is_flag
 
 
 @dataclass(frozen=True)

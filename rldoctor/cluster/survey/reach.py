@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ...core.deadline import Deadline
 from ...core.findings import Status
 from ...host.addresses import look_up, means_this_machine
 from ...host.peers import DEFAULT_MASTER_PORT, place_of, under_torchrun
@@ -26,6 +27,7 @@ _CALL_S = 4  # long enough for two lost packets
 
 
 def master_of(context: Context, default_addr: str | None, facts: Mapping[str, Facts], first: str) -> Master | None:
+    """Find the node, address and port at which the job's ranks meet; None if they need not, or it gave no facts."""
     process, environ = main_process(context.job), context.host.environ
     if default_addr is None or (context.job.recognised and not process.spans_nodes):
         return None
@@ -36,11 +38,7 @@ def master_of(context: Context, default_addr: str | None, facts: Mapping[str, Fa
     addr = stated or default_addr
     ports = [port.number.value for port in process.ports if port.use is PortUse.MASTER and not port.guess]
     port = next(filter(None, ports), None) or place.master_port
-    ips = {ip for ip in look_up(addr, context.deadline).ips if not means_this_machine(ip)}
-    owners = (
-        name for name, one in facts.items() if addr in (name, one.hostname) or ips & {at.ip for at in one.addresses}
-    )
-    node = next(owners, first)
+    node = next(_nodes_at(addr, facts, context.deadline), first)
     launcher_holds_it = under_torchrun(environ) and port == place_of(environ).master_port
     if node not in facts:
         return None
@@ -53,6 +51,14 @@ def master_of(context: Context, default_addr: str | None, facts: Mapping[str, Fa
         is_guess=port is None or bool(named and not stated),
         addr_is_stated=bool(stated),
         launcher_holds_it=launcher_holds_it,
+    )
+
+
+def _nodes_at(addr: str, facts: Mapping[str, Facts], deadline: Deadline) -> Iterator[str]:
+    """The nodes that have this name or address."""
+    ips = {ip for ip in look_up(addr, deadline).ips if not means_this_machine(ip)}
+    return (
+        name for name, one in facts.items() if addr in (name, one.hostname) or ips & {at.ip for at in one.addresses}
     )
 
 

@@ -125,15 +125,13 @@ def _assign_array(shell: Expander, assignment: Assignment, words: Sequence[Word]
 def declare(shell: Expander, command: str, words: Sequence[Word], saved: dict[str, Variable | None] | None) -> None:
     """Run `export`, `local`, `declare` or `readonly`. `saved` takes what a function's locals hide."""
     options = "".join(word.raw[1:] for word in words if word.raw.startswith("-"))
-    unexports = (command == "export" and "n" in options) or any(word.raw == "+x" for word in words)
-    exported = False if unexports else True if command == "export" or "x" in options else None
+    exported = _is_exported(command, options, words)
     attributes = set(options) & set("aAilu" if command == "export" else "aAilun")
     shell.state.status = ExitStatus.SUCCESS
     if set(options) & set("fFp"):
         shell.state.status = ExitStatus.EXPECTED if exported else ExitStatus.UNKNOWN
-        for word in (word for word in words if exported and word.raw in shell.state.functions):
-            name = f"BASH_FUNC_{word.raw}%%"
-            shell.state.export(name, Value("() { :; }", Origin(name, word.place.file, word.place.line)))
+        if exported:
+            _export_functions(shell.state, words)
         return
     is_local = saved is not None and command not in ("export", "readonly") and "g" not in options
     # All the words are expanded before any is assigned: `export A=1 B=$A` sees the old A.
@@ -148,6 +146,20 @@ def declare(shell: Expander, command: str, words: Sequence[Word], saved: dict[st
         if "n" in attributes:
             state.forget(name, f"${name} refers to another variable")
         _mark(state, name, attributes | ({"r"} if command == "readonly" or "r" in options else set()), exported)
+
+
+def _is_exported(command: str, options: str, words: Sequence[Word]) -> bool | None:
+    """Whether the command exports its variables or stops exporting them; None if it leaves that as it is."""
+    if (command == "export" and "n" in options) or any(word.raw == "+x" for word in words):
+        return False
+    return True if command == "export" or "x" in options else None
+
+
+def _export_functions(state: State, words: Sequence[Word]) -> None:
+    for word in words:
+        if word.raw in state.functions:
+            name = f"BASH_FUNC_{word.raw}%%"
+            state.export(name, Value("() { :; }", Origin(name, word.place.file, word.place.line)))
 
 
 def _declared(shell: Expander, word: Word) -> list[tuple[str, Assignment | None]]:

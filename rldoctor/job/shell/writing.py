@@ -35,7 +35,7 @@ _DECIDING = re.compile(rf"(?:.*/)?({_DECIDING_NAMES})(?:\[.*\])?($|[ =<>~@]|-\d|
 
 
 def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> Files:
-    """A program may make any path that it is handed."""
+    """The files after a program has run with these words and this input."""
     files, name = state.files, words[0].basename
     if name in ("rm", "mv"):
         gone = {resolve(word.text, state.cwd) for word in words[1 : -1 if name == "mv" else None] if word.text}
@@ -50,19 +50,29 @@ def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> 
             files = files.with_written(path, unknown_text(f"`{name}` decides what it holds"))
     files = replace(files, reinstalled=files.reinstalled or _reinstalled(words))
     files = replace(files, ran_own_program=files.ran_own_program or _is_own_program(words))
+    return _with_handed(files, words, state.cwd)
+
+
+def _with_handed(files: Files, words: Sequence[Argument], cwd: str | None) -> Files:
+    """Note the paths that a program is handed, any of which it may make."""
+    name = words[0].basename
     texts = [word.text.rpartition("=")[2] for word in words[1:] if not word.why_unknown]
-    paths = {path for text in texts if text[:1] not in ("", "-") and (path := resolve(text, state.cwd))}
+    paths = {path for text in texts if text[:1] not in ("", "-") and (path := resolve(text, cwd))}
     if name == "mkdir":
         return replace(files, folders=files.folders | paths)
+    copies_here = name in ("cp", "mv", "rsync", "scp", "ln") and (cwd in paths or words[-1].why_unknown != "")
+    anywhere = files.anywhere or _prepares_data(words) or copies_here
+    return replace(files, handed=files.handed | (paths - {cwd, "/"}), anywhere=anywhere)
+
+
+def _prepares_data(words: Sequence[Argument]) -> bool:
+    """Whether it downloads, unpacks or prepares files without saying where."""
     steps = [word.basename for word in words[:4] if "=" not in word.text and not word.text.startswith("-")]
-    prepares = (
-        bool(_WRITE_ANYWHERE.fullmatch(name))
+    return (
+        bool(_WRITE_ANYWHERE.fullmatch(words[0].basename))
         or "clone" in steps
         or any(_PREPARES.search(word.text + word.suffix) for word in words[: len(steps)])
     )
-    copies_here = name in ("cp", "mv", "rsync", "scp", "ln") and (state.cwd in paths or words[-1].why_unknown != "")
-    handed = paths - {state.cwd, "/"}
-    return replace(files, handed=files.handed | handed, anywhere=files.anywhere or prepares or copies_here)
 
 
 def _is_own_program(words: Sequence[Argument]) -> bool:
@@ -110,6 +120,11 @@ def _overwritten(words: Sequence[Argument], stdin: Text | None) -> list[str]:
         code = " ".join([*texts, with_holes(stdin or ())])
         is_python = any(word.basename.startswith("python") for word in words[:4])
         return _FILE_IN_CODE.findall(code) if is_python and _CODE_WRITES.search(code) else []
+    return _configs_written(words, texts)
+
+
+def _configs_written(words: Sequence[Argument], texts: list[str]) -> list[str]:
+    """The config files that follow an output flag, or that are given to a script named like an editor."""
     scripts = [word.basename for word in words[:4] if word.basename.endswith((".py", ".sh"))]
     edits = any(_EDITOR.search(script) for script in scripts[:1])
     named = (
