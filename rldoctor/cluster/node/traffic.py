@@ -39,9 +39,8 @@ class Listener(TcpServer):
             deadline = Deadline.after(_GREETING_S)
             if hmac.compare_digest(connection.read(deadline, _LONGEST_GREETING), token.encode()):
                 connection.write(name)
-                connection.read(
-                    deadline, 1
-                )  # the caller closes first, so no TIME_WAIT stays on a port that the job wants
+                # The caller closes first, so no TIME_WAIT stays on a port that the job wants.
+                connection.read(deadline, 1)
             return False
 
         super().__init__(port, greet)

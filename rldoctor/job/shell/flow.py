@@ -177,9 +177,8 @@ class Flow(Expander):
         for job in jobs:
             job.ends = self.timeline.step
         if "pipefail" in self.state.options and len(statuses) > 1:
-            self.state.status = (
-                ExitStatus.UNKNOWN if statuses - {ExitStatus.SUCCESS, ExitStatus.EXPECTED} else ExitStatus.EXPECTED
-            )
+            may_fail = statuses - {ExitStatus.SUCCESS, ExitStatus.EXPECTED}
+            self.state.status = ExitStatus.UNKNOWN if may_fail else ExitStatus.EXPECTED
 
     def _and_or(self, node: nodes.AndOr) -> None:
         self.run(node.first)
@@ -187,9 +186,8 @@ class Flow(Expander):
             status, goes_on = self.state.status, operator == "&&"
             if status is ExitStatus.EXPECTED and goes_on and not _jumps(right):
                 self.run(right)
-                self.state.status = (
-                    ExitStatus.EXPECTED if self.state.status is ExitStatus.SUCCESS else self.state.status
-                )
+                if self.state.status is ExitStatus.SUCCESS:
+                    self.state.status = ExitStatus.EXPECTED
             elif not self.state.left:
                 truth = status.truth if goes_on else negate(status.truth)
                 self.branch(
