@@ -44,12 +44,12 @@ def verify_links(path: str, cause: Cause, causes: Catalogue) -> None:
 @functools.cache
 def _built_in() -> Catalogue:
     """Read the built-in cause files, and what the installed frameworks add to them."""
-    read = (read_cause(read_table(path), {}, verify=False) for path in toml_files(BUILT_IN))
+    read = (read_cause(read_table(path), {}, built_in=True) for path in toml_files(BUILT_IN))
     causes = {cause.id: cause for cause in read}
     # What is read last is tried first.
     for data in reversed(load_log_data()):
         for table in data.rest.tables("causes"):
-            cause = read_cause(table, causes, verify=not data.is_built_in, framework=data.framework)
+            cause = read_cause(table, causes, built_in=data.is_built_in, framework=data.framework)
             causes[cause.id] = cause
             verify_links(data.path, cause, causes)
         data.rest.finish()

@@ -19,10 +19,10 @@ _ALWAYS_KNOWN = frozenset(
 )
 
 
-def read_cause(table: Table, known: Mapping[str, Cause], *, verify: bool = True, framework: str = "") -> Cause:
+def read_cause(table: Table, known: Mapping[str, Cause], *, built_in: bool = False, framework: str = "") -> Cause:
     """Return the table's cause, or the known cause that it extends. Raises InputError.
 
-    `verify` also compiles patterns and templates, which is too slow to do for the whole catalogue at each start.
+    The patterns and templates of a `built_in` cause are not compiled, which is too slow to do at each start.
     With a `framework`, the cause's own fixes apply only where that framework ran.
     """
     cause_id = table.text("id")
@@ -39,18 +39,18 @@ def read_cause(table: Table, known: Mapping[str, Cause], *, verify: bool = True,
         checks=table.texts("checks", base.checks if base else ()),
         symptom_of=table.texts("symptom_of", base.symptom_of if base else ()),
         fixes=tuple(_fix(each, framework) for each in table.tables("fixes")),
-        variants=tuple(map(_variant, table.tables("variants"))),
+        variants=tuple(_variant(each, built_in) for each in table.tables("variants")),
         role=role,
     )
     table.finish()
-    if verify:
+    if not built_in:
         _verify(cause, base, table)
     if base:
         return replace(cause, fixes=cause.fixes + base.fixes, variants=cause.variants + base.variants)
     return cause
 
 
-def _variant(table: Table) -> Variant:
+def _variant(table: Table, built_in: bool) -> Variant:
     strength = table.choice("strength", Strength, Strength.CERTAIN)
     variant = Variant(
         name=table.text("name"),
@@ -59,7 +59,7 @@ def _variant(table: Table) -> Variant:
         fixes=tuple(map(_fix, table.tables("fixes"))),
         symptom_of=table.texts("symptom_of") if "symptom_of" in table else None,
         details=table.texts("details"),
-        signatures=tuple(_signature(signature, strength) for signature in table.tables("signatures")),
+        signatures=tuple(_signature(each, strength, built_in) for each in table.tables("signatures")),
         role=table.choice("role", Role, Role.ORIGIN) if "role" in table else None,
     )
     if not variant.signatures:
@@ -67,7 +67,7 @@ def _variant(table: Table) -> Variant:
     return variant
 
 
-def _signature(table: Table, strength: Strength) -> Signature:
+def _signature(table: Table, strength: Strength, built_in: bool) -> Signature:
     return Signature(
         pattern=table.text("pattern"),
         example=table.text("example").strip("\n"),
@@ -76,7 +76,7 @@ def _signature(table: Table, strength: Strength) -> Signature:
         not_near=table.text("not_near", ""),
         cleared_by=table.text("cleared_by", ""),
         look_alikes=table.texts("look_alikes"),
-        any_level=table.switch("any_level"),
+        any_level=table.switch("any_level") if built_in or "any_level" in table else None,
         raised_in=table.choice("raised_in", Code, Code.ANY),
     )
 

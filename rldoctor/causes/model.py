@@ -61,7 +61,8 @@ class Signature:
     not_near: str = ""
     cleared_by: str = ""
     look_alikes: tuple[str, ...] = ()
-    any_level: bool = False
+    # None: only if the example shows the line as a warning.
+    any_level: bool | None = False
     raised_in: Code = Code.ANY
 
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from ..causes import Role, load_log_data
 from .events import Event, Force, Grade
-from .lines import Line, Writer
+from .lines import Line, Writer, parse_line
 from .logfile import LogFile
+from .signatures import Rule
 from .tracebacks import Traceback
 
 _CARRIES_ON = re.compile(
@@ -94,15 +95,24 @@ def _said_by(process: str, lines: Sequence[Line]) -> list[Line]:
 
 def _is_warning(event: Event) -> bool:
     line = event.line
-    if event.match and event.match.rule.signature.any_level:
+    if event.match and _counts_at_any_level(event.match.rule):
         return False
     continues_warning = line.index > 0 and _opens_a_warning(event.file.lines[line.index - 1])
     # torch's C++ code and NCCL call it a warning even when it is fatal, so there only the signature can tell.
     is_native = line.level == "W" or "NCCL WARN" in line.message
-    is_quiet = line.level in _QUIET_LEVELS or (
-        is_native and event.grade is not Grade.CERTAIN and event.role not in _DEATHS
-    )
-    return is_quiet or continues_warning or bool(_WARNING.match(line.message)) or says_it_carries_on(line)
+    is_doubtful = is_native and event.grade is not Grade.CERTAIN and event.role not in _DEATHS
+    return is_doubtful or continues_warning or _sounds_mild(line)
+
+
+def _counts_at_any_level(rule: Rule) -> bool:
+    if rule.signature.any_level is not None:
+        return rule.signature.any_level
+    shown = (text for text in rule.signature.example.splitlines() if any(each in text for each in rule.literals))
+    return any(_sounds_mild(parse_line(text)) for text in shown)
+
+
+def _sounds_mild(line: Line) -> bool:
+    return line.level in _QUIET_LEVELS or bool(_WARNING.match(line.message)) or says_it_carries_on(line)
 
 
 def _opens_a_warning(line: Line) -> bool:
