@@ -22,7 +22,7 @@ _ENDINGS = {
     Outcome.HUNG: "hung; stopped after",
     Outcome.SPOILT: "trained in vain for",
 }
-_PACKAGES = ("torch", "vllm", "trl", "verl", "transformers", "ray")
+_PACKAGES = ("torch", "vllm", "trl", "verl", "ms-swift", "transformers", "ray")
 
 
 def write_page(tables: Mapping[str, Sequence[Trial]], store: Store, page: Path = PAGE) -> None:

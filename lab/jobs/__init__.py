@@ -41,5 +41,8 @@ OLDER_GRPO = with_server(TRL_SERVER)
 # GRPO with verl's default trainer: Ray, FSDP, a vLLM server and verl's own weight sync.
 VERL = replace(Scenario.from_file("verl.sh"), environment="verl", gpus=1).given(_RAY_TOKEN)
 
+# GRPO with ms-swift, which generates with transformers.
+SWIFT = replace(Scenario.from_file("swift.sh"), environment="swift")
+
 NCCL = replace(TORCHRUN.add("--backend nccl"), gpus=2, cuda_only=True)
 ONE_GPU = replace(NCCL.edit("--nproc-per-node 2", "--nproc-per-node 1"), gpus=1)

@@ -1,11 +1,12 @@
 """Every trial, in the order of the tables."""
 
 from ..trial import Trial
-from . import gpu, healthy, machine, network, settings, verl
+from . import gpu, healthy, machine, network, settings, swift, verl
 
 TABLES: dict[str, tuple[Trial, ...]] = {
     "TRL and the cluster": (*healthy.TRIALS, *network.TRIALS, *settings.TRIALS, *machine.TRIALS, *gpu.TRIALS),
     "verl": verl.TRIALS,
+    "ms-swift": swift.TRIALS,
 }
 TRIALS = tuple(trial for table in TABLES.values() for trial in table)
 

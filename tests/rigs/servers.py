@@ -27,6 +27,10 @@ ARGUMENTS = {
         *("--weight-transfer-config", '{"backend": "nccl"}'),
     ],
     "trl": ["-m", "trl.scripts.vllm_serve", "--model", "{model}", "--enforce_eager", "true"],
+    "swift": [
+        *("-m", "swift.cli.rollout", "--model", "{model}", "--model_type", "llama", "--template", "default"),
+        *("--vllm_enforce_eager", "true"),
+    ],
     "sglang": [
         *(SGLANG_ON_CPU, "--model-path", "{model}", "--device", "cpu", "--max-total-tokens", "4096"),
         *("--attention-backend", "torch_native", "--grammar-backend", "none", "--disable-overlap-schedule"),

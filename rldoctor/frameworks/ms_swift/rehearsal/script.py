@@ -1,0 +1,83 @@
+"""One step of an ms-swift trainer on a few completions, and what is judged before and after it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rldoctor.probes import rehearsal
+from rldoctor.probes.rehearsal import models, trainers
+
+from .rewards import Reward
+from .settings import original_settings
+
+_MOST_ROWS = 64
+
+
+class OneStep(trainers.Script):
+    def __init__(self, trainer: Any, plan: rehearsal.Plan) -> None:
+        super().__init__(trainer)
+        self._plan = plan
+        self._rewards: list[Reward] = []
+
+    def shrink(self) -> None:
+        trainer, args = self.trainer, self.trainer.args
+        models.prompt_listeners.append(self._show_first)
+        if not hasattr(trainer, "reward_funcs"):
+            super().shrink()
+            return
+        group = trainer.num_generations
+        self._count_rows(group)
+        self._listen_to_rewards()
+        args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, group
+        trainer.accelerator.gradient_accumulation_steps = 1
+        trainers.set_batch_sizes(trainer, group, getattr(trainer, "num_generations_eval", None) or group)
+
+    def end(self) -> None:
+        if self._rewards:
+            self._try_rewards()
+        lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
+        rehearsal.finish(f"a step of ms-swift's {type(self.trainer).__name__} ran{lora}")
+
+    def _show_first(self, ids: list[int]) -> None:
+        models.prompt_listeners.remove(self._show_first)
+        rehearsal.show("first prompt", self.trainer.template.tokenizer.decode(ids))
+
+    def _listen_to_rewards(self) -> None:
+        functions = self.trainer.reward_funcs
+        for index, function in enumerate(functions):
+            # A reward model is shrunken and random too, so its scores say nothing.
+            if not hasattr(function, "state_dict"):
+                self._rewards.append(Reward(function, getattr(function, "__name__", type(function).__name__)))
+                functions[index] = self._rewards[-1].spy()
+
+    def _try_rewards(self) -> None:
+        rehearsal.stage("rewards")
+        dataset = self.trainer.train_dataset
+        indices = rehearsal.spread(len(dataset), _MOST_ROWS) if hasattr(dataset, "__len__") else ()
+        rows = [dataset[index] for index in indices]
+        is_constrained = bool(original_settings.get("structured_outputs_regex"))
+        results = [reward.judge(rows, is_constrained) for reward in self._rewards]
+        if len(results) == len(self.trainer.reward_funcs):
+            rehearsal.warn_if_all_constant(results)
+
+    def _count_rows(self, group: int) -> None:
+        dataset, args = self.trainer.train_dataset, self.trainer.args
+        if not hasattr(dataset, "__len__"):
+            return
+        rows, ratio = len(dataset), rehearsal.sampled()
+        rehearsal.show("rows kept", f"{rows:,}" + (" of the sample" if ratio else ""))
+        batch = getattr(args, "generation_batch_size", None)
+        if not batch or self._plan.world_size is None or ratio == math.inf:
+            return
+        prompts = batch // group
+        batches = int(rows * (ratio or 1)) // prompts
+        steps = math.ceil(batches * args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps)
+        rehearsal.show(
+            "steps in an epoch", f"{'about ' if ratio else ''}{steps:,}, in batches of {prompts:,} x {group}"
+        )
+        if not (batches or ratio):
+            message = f"The trainer gets {rows} rows, and one batch takes {prompts} prompts. It will make no step."
+            fix = "Use more rows, or lower per_device_train_batch_size or gradient_accumulation_steps."
+            rehearsal.finding("batch-config", "fail", message, fix)
+            rehearsal.stop("there are too few rows")
