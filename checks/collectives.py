@@ -4,11 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rldoctor.core.text import count, duration, listing
-from rldoctor.host.gpus import Gpu
-from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
-from rldoctor.probing.collective import STAGES, GroupResult, run_local_group
-from rldoctor.probing.failure import shared_fault, unless_job_differs
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Evidence,
+    Finding,
+    Level,
+    Outcome,
+    Severity,
+    Status,
+    count,
+    duration,
+    listing,
+)
+from rldoctor.plugin.machine import STAGES, Gpu, GroupResult, run_local_group, shared_fault, unless_job_differs
 
 from .gpus.for_probes import gpus_left_out, has_gpus_to_test, usable_gpus, why_no_gpu
 from .installation import why_not_installed_yet

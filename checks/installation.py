@@ -2,13 +2,8 @@
 
 import os
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.textfile import read_text_file
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.files import shown
-from rldoctor.job.model import Process
-from rldoctor.job.values import known
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, InputError, Process, known, read_text_file, shown
+from rldoctor.plugin.machine import Interpreter
 
 
 def why_out_of_sight(context: Context, process: Process) -> str | None:

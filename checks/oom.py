@@ -4,10 +4,8 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from rldoctor.core.text import count, duration, listing
-from rldoctor.host.cgroup import read_cgroup
-from rldoctor.host.kernel import recent_kernel_lines
-from rldoctor.plugin import Check, Context, Evidence, Finding, Outcome, Severity
+from rldoctor.plugin import Check, Context, Evidence, Finding, Outcome, Severity, count, duration, listing
+from rldoctor.plugin.machine import read_cgroup, recent_kernel_lines
 
 _CAUSES = ("gpu-oom", "host-oom")
 _RECENT_S = 6 * 3600
@@ -41,7 +39,7 @@ def _read_logs(paths: Sequence[str], cause_folders: Sequence[str]) -> tuple[list
     """The findings, how many logs were read, and which were empty. Each log may be another run's."""
     if not paths:
         return [], 0, []
-    from rldoctor.logs import EmptyLogError, explain_paths
+    from rldoctor.plugin.causes import EmptyLogError, explain_paths
 
     findings: dict[tuple[str, str], Finding] = {}
     empty = []

@@ -4,13 +4,30 @@ import shlex
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from rldoctor.core.deadline import call_within
-from rldoctor.core.text import listing
-from rldoctor.host.addresses import ip_literal, means_this_machine
-from rldoctor.host.proxies import NO_PROXY, Proxy, exemption, is_proxy_variable, proxy_for
-from rldoctor.job.model import Endpoint, Process, Service
-from rldoctor.job.values import known_variables
-from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Endpoint,
+    Evidence,
+    Finding,
+    Level,
+    Outcome,
+    Process,
+    Service,
+    Severity,
+    call_within,
+    known_variables,
+    listing,
+)
+from rldoctor.plugin.machine import (
+    NO_PROXY,
+    Proxy,
+    exemption,
+    ip_literal,
+    is_proxy_variable,
+    means_this_machine,
+    proxy_for,
+)
 
 _SPELLINGS_OF_THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0")
 _PRIVATE_DOMAINS = (".local", ".internal", ".svc", ".cluster", ".localdomain", ".lan")

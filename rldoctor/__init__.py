@@ -1,7 +1,8 @@
 """The doctor for distributed reinforcement-learning jobs: `check` before they start, `explain` after they die."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from .core.lazy import on_first_use
 
 if TYPE_CHECKING:
     from .api import check, explain
@@ -9,8 +10,10 @@ if TYPE_CHECKING:
     from .core.findings import Evidence, Finding, Severity, Status
     from .core.results import CheckReport, CheckResult
     from .logs import Diagnosis, Explanation
+else:
+    __getattr__ = on_first_use(__name__)
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckReport",
     "CheckResult",
@@ -24,12 +27,3 @@ __all__ = [
     "check",
     "explain",
 ]
-
-
-def __getattr__(name: str) -> object:
-    """Names are imported on first use, so that each command pays only for what it needs."""
-    if name in __all__:
-        for home in ("core.errors", "core.findings", "core.results", "api", "logs"):
-            if found := getattr(import_module(f".{home}", __name__), name, None):
-                return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

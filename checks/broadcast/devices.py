@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from rldoctor.host.gpus import Gpu
-from rldoctor.host.visibility import VISIBLE_DEVICES, visible_gpus
-from rldoctor.job.model import Process
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Process
+from rldoctor.plugin.machine import VISIBLE_DEVICES, Gpu, visible_gpus
 
 
 def env_on(context: Context, gpus: Sequence[Gpu], process: Process | None = None) -> dict[str, str]:

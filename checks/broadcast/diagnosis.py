@@ -3,12 +3,20 @@
 import shlex
 
 from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync import sglang
-from rldoctor.sync.protocol import Group, Protocol, Sample
-from rldoctor.sync.session import Fault, Session, Stage, StageFailed
-from rldoctor.sync.sglang import SGLANG
-from rldoctor.sync.survey import health
-from rldoctor.sync.web import NoReply, Trouble
+from rldoctor.plugin.servers import (
+    SGLANG,
+    Fault,
+    Group,
+    NoReply,
+    Protocol,
+    Sample,
+    Session,
+    Stage,
+    StageFailed,
+    Trouble,
+    health,
+    sglang,
+)
 
 from ..server.commands import serve_command
 from ..server.target import Target

@@ -4,11 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rldoctor.core.text import one_line, size
-from rldoctor.plugin import Context, Finding, Outcome, Severity, Status
-from rldoctor.sync.protocol import Group, Protocol, Sample, Tensor, Transport
-from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
-from rldoctor.sync.web import Client
+from rldoctor.plugin import Context, Finding, Outcome, Severity, Status, one_line, size
+from rldoctor.plugin.servers import (
+    Client,
+    Fault,
+    Group,
+    Protocol,
+    Sample,
+    Session,
+    Stage,
+    StageFailed,
+    Stopwatch,
+    Tensor,
+    Transport,
+    start_sender,
+)
 
 from ..gpus.for_probes import usable_gpus, why_no_gpu
 from ..server import judge

@@ -2,15 +2,9 @@
 
 import shlex
 
-from rldoctor.host.addresses import resolve
-from rldoctor.host.interfaces import source_address
-from rldoctor.host.sockets import Hold, free_port, inspect_port
-from rldoctor.job.values import known
-from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync import vllm_native
-from rldoctor.sync.protocol import Group, Protocol
-from rldoctor.sync.sglang import SGLANG
-from rldoctor.sync.web import NoReply, Trouble, knock
+from rldoctor.plugin import Evidence, Finding, Severity, known
+from rldoctor.plugin.machine import Hold, free_port, inspect_port, resolve, source_address
+from rldoctor.plugin.servers import SGLANG, Group, NoReply, Protocol, Trouble, knock, vllm_native
 
 from ..server.contents import job_model, served_model
 from ..server.group_port import default_group_port, group_port, judge_servers_port, judge_trainers_port, open_group

@@ -5,25 +5,49 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from rldoctor.children.probe import ProbeResult
-from rldoctor.core.text import one_line
-from rldoctor.host.gpus import Gpu
-from rldoctor.host.sockets import free_port
-from rldoctor.job.model import Engine, Process, Role
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
-from rldoctor.probing.failure import shared_fault
-from rldoctor.sync.blame import broke_in_our_code
-from rldoctor.sync.confinement import LOOPBACK, RAY_FOLDER_LENGTH, confined, furnish
-from rldoctor.sync.protocol import Protocol, Sample, Tensor, Transport
-from rldoctor.sync.server import Kind
-from rldoctor.sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
-from rldoctor.sync.sglang import SGLANG
-from rldoctor.sync.survey import kind_for
-from rldoctor.sync.throwaway import Setup, Throwaway, start_server
-from rldoctor.sync.tiny_model import NORM, TinyModel, write_tiny_model
-from rldoctor.sync.vllm_native import VLLM
-from rldoctor.sync.web import Client
+from rldoctor.plugin import (
+    Context,
+    Engine,
+    Evidence,
+    Finding,
+    Outcome,
+    ProbeResult,
+    Process,
+    Role,
+    Severity,
+    Status,
+    known,
+    one_line,
+)
+from rldoctor.plugin.machine import Gpu, free_port, shared_fault
+from rldoctor.plugin.servers import (
+    LOOPBACK,
+    NORM,
+    RAY_FOLDER_LENGTH,
+    SGLANG,
+    VLLM,
+    Client,
+    Fault,
+    Kind,
+    Protocol,
+    Sample,
+    Session,
+    Setup,
+    Stage,
+    StageFailed,
+    Stopwatch,
+    Tensor,
+    Throwaway,
+    TinyModel,
+    Transport,
+    broke_in_our_code,
+    confined,
+    furnish,
+    kind_for,
+    start_sender,
+    start_server,
+    write_tiny_model,
+)
 
 from ..gpus.for_probes import usable_gpus, why_no_gpu
 from .devices import env_on, numbers_of

@@ -5,18 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rldoctor.children.probe import Probe, ProbeResult
-from rldoctor.core.frameworks import title_of
-from rldoctor.host.gpus import Gpu
-from rldoctor.host.sockets import free_port
-from rldoctor.job.model import Process, WeightSync
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
-from rldoctor.probing.failure import shared_fault
-from rldoctor.sync.blame import broke_in_our_code
-from rldoctor.sync.confinement import confined
-from rldoctor.sync.protocol import Transport
-from rldoctor.sync.survey import kind_for
+from rldoctor.plugin import (
+    Context,
+    Evidence,
+    Finding,
+    Outcome,
+    Probe,
+    ProbeResult,
+    Process,
+    Severity,
+    Status,
+    WeightSync,
+    known,
+    title_of,
+)
+from rldoctor.plugin.machine import Gpu, free_port, shared_fault
+from rldoctor.plugin.servers import Transport, broke_in_our_code, confined, kind_for
 
 from ..gpus.for_probes import usable_gpus, why_no_gpu
 from .devices import env_on

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rldoctor.core.text import duration, size
-from rldoctor.job.model import Process
-from rldoctor.job.values import known
-from rldoctor.models import model_on_disk
-from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.sync.session import StageFailed, Stopwatch
+from rldoctor.plugin import Context, Evidence, Finding, Process, Severity, duration, known, size
+from rldoctor.plugin.rules import model_on_disk
+from rldoctor.plugin.servers import StageFailed, Stopwatch
 
 NCCL_FIX = (
     "Have NCCL say why, on both sides:\n  export NCCL_DEBUG=INFO\n"
@@ -36,7 +33,7 @@ def disables_nccl(context: Context) -> bool:
 
 def explained(context: Context, log: str, opening: str, severity: Severity) -> Finding | None:
     """The cause that a log shows, where it shows one for certain."""
-    from rldoctor.logs import explain_text
+    from rldoctor.plugin.causes import explain_text
 
     if not log.strip():
         return None

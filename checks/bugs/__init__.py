@@ -1,10 +1,20 @@
 """Whether the job's settings meet a known bug of the installed releases."""
 
-from rldoctor.bugs import Effect, bug_entries, reviewed_release
-from rldoctor.core.frameworks import frameworks
-from rldoctor.core.text import count, listing
-from rldoctor.job.model import Process, Role
-from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Evidence,
+    Finding,
+    Level,
+    Outcome,
+    Process,
+    Role,
+    Severity,
+    count,
+    frameworks,
+    listing,
+)
+from rldoctor.plugin.bugs import Effect, bug_entries, reviewed_release
 
 from ..installation import python_of, why_out_of_sight
 from .matching import Match, Stack

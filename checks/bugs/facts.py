@@ -6,12 +6,9 @@ from dataclasses import is_dataclass
 from functools import cached_property
 from typing import Any
 
-from rldoctor.bugs.conditions import Unknown
-from rldoctor.core.errors import InputError
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.model import PathUse, Process
-from rldoctor.job.values import Value, known
-from rldoctor.plugin import Context, Evidence
+from rldoctor.plugin import Context, Evidence, InputError, PathUse, Process, Value, known
+from rldoctor.plugin.bugs import Unknown
+from rldoctor.plugin.machine import Interpreter
 
 
 def look_up(process: Process, name: str) -> Any:

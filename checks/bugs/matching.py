@@ -7,16 +7,10 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from rldoctor.bugs import Bug, Entry, Mark, reviewed_release
-from rldoctor.bugs.conditions import holds
-from rldoctor.core.errors import InputError
-from rldoctor.core.frameworks import frameworks
-from rldoctor.core.textfile import read_text_file
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.model import Process, Role
-from rldoctor.job.settings import Release
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Evidence
+from rldoctor.plugin import Context, Evidence, InputError, Process, Role, frameworks, known, read_text_file
+from rldoctor.plugin.bugs import Bug, Entry, Mark, holds, reviewed_release
+from rldoctor.plugin.machine import Interpreter
+from rldoctor.plugin.readers import Release
 
 from ..installation import is_from_checkout
 from .facts import ProcessFacts

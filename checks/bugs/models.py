@@ -2,11 +2,8 @@
 
 import re
 
-from rldoctor.job.model import Process
-from rldoctor.job.values import known
-from rldoctor.models import Model
-from rldoctor.models.config import read_json
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Process, known
+from rldoctor.plugin.rules import Model, read_json
 
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _MOE_NAME = r"_a\d+b|moe|mixtral|gpt_oss|deepseek_v[23]"

@@ -4,13 +4,9 @@ import shlex
 
 from packaging.version import Version
 
-from rldoctor.bugs import Range
-from rldoctor.bugs.model import copied_from
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import Value
+from rldoctor.plugin import Process, Value, listing, to_paste
+from rldoctor.plugin.bugs import Range, copied_from
+from rldoctor.plugin.readers import assignment
 
 from ..packages.demands import Demand, installed_demands, recorded_releases, release_demands
 from ..packages.fitting import pip_install

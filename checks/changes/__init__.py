@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from rldoctor.core.text import count, listing
-from rldoctor.plugin import Check, Context, Finding, Level, Outcome
-from rldoctor.snapshot import snapshot
+from rldoctor.plugin import Check, Context, Finding, Level, Outcome, count, listing
+from rldoctor.plugin.machine import snapshot
 
 from .baseline import read_baseline
 from .job import job_changes, row_changes

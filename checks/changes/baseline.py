@@ -4,9 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.textfile import read_text_file
-from rldoctor.snapshot import Snapshot
+from rldoctor.plugin import InputError, read_text_file
+from rldoctor.plugin.machine import Snapshot
 
 _LIMIT = 256 << 20  # across a cluster, it holds a report for each node
 

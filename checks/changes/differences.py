@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from rldoctor.core.text import one_line
-from rldoctor.job.edits import to_paste
-from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.snapshot import UNKNOWN
+from rldoctor.plugin import Evidence, Finding, Severity, one_line, to_paste
+from rldoctor.plugin.machine import UNKNOWN
 
 _MOST_NAMED = 8
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict
 
-from rldoctor.job.table import process_rows
 from rldoctor.plugin import Context, Finding, Level
-from rldoctor.snapshot import Snapshot
+from rldoctor.plugin.machine import Snapshot
+from rldoctor.plugin.rules import process_rows
 
 from .baseline import Baseline
 from .differences import Difference, differences, told

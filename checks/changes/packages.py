@@ -5,12 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import InvalidVersion, Version
 
-from rldoctor.bugs import Bug, Effect
-from rldoctor.core.frameworks import frameworks, installable
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.snapshot import Snapshot
+from rldoctor.plugin import Context, Evidence, Finding, Severity, frameworks, installable, listing, to_paste
+from rldoctor.plugin.bugs import Bug, Effect
+from rldoctor.plugin.machine import Snapshot
 
 from ..bugs import stacks_of
 from .baseline import Baseline

@@ -1,9 +1,7 @@
 """Whether the job's own Python files parse, find their imports, and take the arguments that they will be given."""
 
-from rldoctor.core.text import count, listing
-from rldoctor.inputs.reading import Reading, judge_each
-from rldoctor.job.files import shown
-from rldoctor.plugin import Check, Context, Level, Outcome
+from rldoctor.plugin import Check, Context, Level, Outcome, count, listing, shown
+from rldoctor.plugin.inputs import Reading, judge_each
 
 from .flags import flag_findings
 from .imports import judge_imports

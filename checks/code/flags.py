@@ -4,12 +4,9 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from rldoctor.core.text import listing, one_line
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.plugin import Evidence, Finding
-from rldoctor.tracing.parsers import Refused
+from rldoctor.plugin import Evidence, Finding, listing, one_line, shown, to_paste
+from rldoctor.plugin.inputs import Reading
+from rldoctor.plugin.tracing import Refused
 
 CAUSE = "config-key"
 

@@ -7,17 +7,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.frameworks import installable
-from rldoctor.core.text import count, listing, one_line
-from rldoctor.core.textfile import read_text_file
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.job.reading.pysource import parse_python
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, frameworks
-from rldoctor.tracing import Import
-from rldoctor.tracing.modules import Lack, has_submodule, may_define
+from rldoctor.plugin import (
+    Context,
+    Evidence,
+    Finding,
+    InputError,
+    Outcome,
+    count,
+    frameworks,
+    installable,
+    listing,
+    one_line,
+    read_text_file,
+    shown,
+    to_paste,
+)
+from rldoctor.plugin.inputs import Reading
+from rldoctor.plugin.readers import parse_python
+from rldoctor.plugin.tracing import Import, Lack, has_submodule, may_define
 
 # Where pip's name for a package is not the one that it is imported by.
 _DISTRIBUTIONS = {

@@ -4,14 +4,9 @@ import ast
 import difflib
 from collections.abc import Iterator
 
-from rldoctor.core.text import listing, one_line
-from rldoctor.inputs import Reward
-from rldoctor.inputs.reading import Reading
-from rldoctor.inputs.rewards import unfilled, unwelcome
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.job.settings import assignment
-from rldoctor.plugin import Evidence, Finding
+from rldoctor.plugin import Evidence, Finding, listing, one_line, shown, to_paste
+from rldoctor.plugin.inputs import Reading, Reward, unfilled, unwelcome
+from rldoctor.plugin.readers import assignment
 
 CAUSE = "user-code"
 

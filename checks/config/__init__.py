@@ -4,13 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from rldoctor.core.frameworks import broken_frameworks
-from rldoctor.core.text import count, listing
-from rldoctor.job.model import Process, Role
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import Value
-from rldoctor.judging.rules import Inapplicable, NotPositive, Rule, Subject, Undecided, one_of
-from rldoctor.plugin import Check, Context, Finding, Level, Outcome, Severity, frameworks
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Finding,
+    Level,
+    Outcome,
+    Process,
+    Role,
+    Severity,
+    Value,
+    broken_frameworks,
+    count,
+    frameworks,
+    listing,
+)
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import Inapplicable, NotPositive, Rule, Subject, Undecided, one_of
 
 from . import devices, engines, job_file, keys, links, paths, ray, ray_variables, trackers, weights
 

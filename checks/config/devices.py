@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 
-from rldoctor.core.text import count, listing
-from rldoctor.host.visibility import VISIBLE_DEVICES, parse_device_list
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process, Role
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.job.wiring import server_of, share_a_node
-from rldoctor.judging.devices import MOST_LISTED, device_edit, more_gpus, visible_count
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of, pair
-from rldoctor.plugin import Evidence
+from rldoctor.plugin import Evidence, Process, Role, count, known, listing, to_paste
+from rldoctor.plugin.machine import VISIBLE_DEVICES, parse_device_list
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    MOST_LISTED,
+    Faults,
+    Inapplicable,
+    Rule,
+    Subject,
+    device_edit,
+    mention,
+    more_gpus,
+    one_of,
+    pair,
+    server_of,
+    share_a_node,
+    visible_count,
+)
 
 _VLLM_SHARE = 0.9
 

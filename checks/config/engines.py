@@ -5,23 +5,23 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.judging.engines import (
+from rldoctor.plugin import Evidence, known, shown, to_paste
+from rldoctor.plugin.machine import VISIBLE_DEVICES
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Rule,
+    Subject,
     context_evidence,
     engine_of,
     is_reshaped,
     may_exceed_context,
+    one_of,
     other_tp,
+    tensor_parallel_problem,
     vllm_version,
     worker_variable,
 )
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
-from rldoctor.models import tensor_parallel_problem
-from rldoctor.plugin import Evidence
 
 ALLOCATOR = "PYTORCH_CUDA_ALLOC_CONF"
 _EXPANDABLE = "expandable_segments:True"

@@ -1,11 +1,8 @@
 """The GPUs and nodes that a SkyPilot task or a Kubernetes manifest asks for, against those that its programs take."""
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Role, Service
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import Value, known
-from rldoctor.judging.rules import Faults, Rule, Subject
+from rldoctor.plugin import Role, Service, Value, count, known, to_paste
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import Faults, Rule, Subject
 
 
 def ranks_fit(subject: Subject) -> Faults:

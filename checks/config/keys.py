@@ -1,9 +1,8 @@
 """Keys and words that the program's own parser refuses."""
 
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import Refusal, assignment
-from rldoctor.judging.rules import Faults, Rule, Subject, mention, one_of
+from rldoctor.plugin import listing, to_paste
+from rldoctor.plugin.readers import Refusal, assignment
+from rldoctor.plugin.rules import Faults, Rule, Subject, mention, one_of
 
 _MOST_SINGLY = 3
 

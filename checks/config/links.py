@@ -2,13 +2,23 @@
 
 from collections.abc import Iterator
 
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Endpoint, IfBusy, Port, PortUse, Process, Role, Service
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.job.wiring import address_of, is_this_node, listeners, may_overlap, port_for, server_of, share_a_node
-from rldoctor.judging.rules import Faults, Rule, Subject, mention, one_of, pair
-from rldoctor.plugin import Evidence
+from rldoctor.plugin import Endpoint, Evidence, IfBusy, Port, PortUse, Process, Role, Service, known, to_paste
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Rule,
+    Subject,
+    address_of,
+    is_this_node,
+    listeners,
+    may_overlap,
+    mention,
+    one_of,
+    pair,
+    port_for,
+    server_of,
+    share_a_node,
+)
 
 _ANY_ADDRESS = ("0.0.0.0", "::", "")
 

@@ -7,13 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rldoctor.core.text import listing
-from rldoctor.job.files import resolve
-from rldoctor.job.model import JobPath, PathUse, Process
-from rldoctor.job.reading.base import is_hub_name
-from rldoctor.job.settings import assignment
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
-from rldoctor.plugin import Finding, Level, Severity
+from rldoctor.plugin import Finding, JobPath, Level, PathUse, Process, Severity, listing, resolve
+from rldoctor.plugin.readers import assignment, is_hub_name
+from rldoctor.plugin.rules import Faults, Rule, Subject, one_of
 
 
 def is_judged_here(process: Process) -> bool:

@@ -2,18 +2,20 @@
 
 import os
 
-from rldoctor.core.text import count
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.edits import to_paste
-from rldoctor.job.flags import Flags, as_number
-from rldoctor.job.model import Role
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.job.wiring import ray_head_of
-from rldoctor.judging.devices import more_gpus, visible_count
-from rldoctor.judging.ray_cluster import ray_workers
-from rldoctor.judging.rules import Faults, Rule, Subject, mention, one_of
-from rldoctor.plugin import Level
+from rldoctor.plugin import Level, Role, count, known, to_paste
+from rldoctor.plugin.machine import VISIBLE_DEVICES
+from rldoctor.plugin.readers import Flags, as_number, assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Rule,
+    Subject,
+    mention,
+    more_gpus,
+    one_of,
+    ray_head_of,
+    ray_workers,
+    visible_count,
+)
 
 _TOKEN_VARIABLES = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
 _TOKEN_BY_DEFAULT = (2, 61)

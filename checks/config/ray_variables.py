@@ -3,11 +3,8 @@
 import re
 import shlex
 
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.values import known
-from rldoctor.job.wiring import ray_head_of
-from rldoctor.judging.rules import Faults, Rule, Subject, mention
+from rldoctor.plugin import known, listing, to_paste
+from rldoctor.plugin.rules import Faults, Rule, Subject, mention, ray_head_of
 
 # Those that only the workers read. Frameworks pass NCCL_DEBUG on themselves.
 _FOR_WORKERS = re.compile(r"(VLLM|SGLANG|NCCL(?!_DEBUG)|GLOO|PYTORCH|TORCH_NCCL|NVTE)_\w+|CUDA_DEVICE_MAX_CONNECTIONS")

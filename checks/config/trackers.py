@@ -5,14 +5,9 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.textfile import read_text_file
-from rldoctor.inputs import Tracker
-from rldoctor.inputs.reading import Reading, read_inputs
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Role
-from rldoctor.judging.rules import Faults, Rule, Subject
-from rldoctor.plugin import Evidence, Level
+from rldoctor.plugin import Evidence, InputError, Level, Role, read_text_file, to_paste
+from rldoctor.plugin.inputs import Reading, Tracker, read_inputs
+from rldoctor.plugin.rules import Faults, Rule, Subject
 
 from .paths import is_judged_here
 

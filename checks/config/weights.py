@@ -5,16 +5,9 @@ import json
 import os
 from pathlib import Path
 
-from rldoctor.core.text import size
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import resolve, shown
-from rldoctor.job.model import PathUse
-from rldoctor.job.reading.base import is_hub_name
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Rule, Subject
-from rldoctor.models import model_of, model_on_disk
-from rldoctor.models.hub import offline_switch
-from rldoctor.plugin import Evidence, Level
+from rldoctor.plugin import Evidence, Level, PathUse, known, resolve, shown, size, to_paste
+from rldoctor.plugin.readers import is_hub_name
+from rldoctor.plugin.rules import Faults, Rule, Subject, model_of, model_on_disk, offline_switch
 
 from .paths import is_judged_here
 

@@ -1,7 +1,7 @@
 """Whether the job's data files parse, and hold what its framework and its rewards read."""
 
-from rldoctor.inputs.reading import Reading, judge_each
 from rldoctor.plugin import Check, Context, Level, Outcome
+from rldoctor.plugin.inputs import Reading, judge_each
 
 from .lengths import judge_lengths
 from .rows import row_findings

@@ -4,12 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from rldoctor.inputs import Overlong
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, known, to_paste
+from rldoctor.plugin.inputs import Overlong, Reading
+from rldoctor.plugin.readers import assignment
 
 from .sampling import Sample, Sampled
 from .tokenizing import tokenized

@@ -7,11 +7,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from rldoctor.inputs import Source
-from rldoctor.job.files import resolve
-from rldoctor.job.reading.base import is_hub_name
-from rldoctor.models.config import read_json
-from rldoctor.models.finder import at_home
+from rldoctor.plugin import resolve
+from rldoctor.plugin.inputs import Source
+from rldoctor.plugin.readers import is_hub_name
+from rldoctor.plugin.rules import at_home, read_json
 
 _FORMATS = {".json": "json", ".jsonl": "json", ".csv": "csv", ".parquet": "parquet", ".arrow": "arrow"}
 _SPLIT_WORDS = {

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rldoctor.inputs import Row
+from rldoctor.plugin.inputs import Row
 
 T = TypeVar("T")
 LFS_POINTER = b"version https://git-lfs"

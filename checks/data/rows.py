@@ -6,13 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rldoctor.core.text import count, listing, one_line
-from rldoctor.inputs import Column, Form, Prompts, Row
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import assignment
-from rldoctor.plugin import Finding
-from rldoctor.tracing import TEXT, Unknown
+from rldoctor.plugin import Finding, count, listing, one_line, to_paste
+from rldoctor.plugin.inputs import Column, Form, Prompts, Reading, Row
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.tracing import TEXT, Unknown
 
 from .sampling import CAUSE, Sample, Sampled
 

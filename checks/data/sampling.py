@@ -6,11 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rldoctor.core.text import count, one_line
-from rldoctor.inputs import Dataset, MissingColumn, Row, Source
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.files import shown
-from rldoctor.plugin import Context, Evidence, Finding, Level
+from rldoctor.plugin import Context, Evidence, Finding, Level, count, one_line, shown
+from rldoctor.plugin.inputs import Dataset, MissingColumn, Reading, Row, Source
 
 from .locating import Absent, Located, Unjudged, Unloadable, locate
 from .reading import FileSample, first_look, sample_text, spread

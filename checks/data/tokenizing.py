@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rldoctor.inputs import Form
-from rldoctor.inputs.reading import Reading, tokenizer_folder
 from rldoctor.plugin import Context, Level
-from rldoctor.tracing.values import is_known, traced
+from rldoctor.plugin.inputs import Form, Reading, tokenizer_folder
+from rldoctor.plugin.tracing import is_known, traced
 
 from .rows import form_of
 from .sampling import Sample, Sampled, samples_of

@@ -3,12 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rldoctor.core.frameworks import title_of
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process
-from rldoctor.job.values import known
-from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Evidence,
+    Finding,
+    Level,
+    Outcome,
+    Process,
+    Severity,
+    Status,
+    known,
+    title_of,
+    to_paste,
+)
+from rldoctor.plugin.machine import Interpreter
 
 from ..installation import executable_of, python_of, why_out_of_sight
 from .asking import Answer, ask_vllm

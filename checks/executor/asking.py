@@ -4,8 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from rldoctor.core.text import one_line
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, one_line
 
 from .layout import Layout
 

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from rldoctor.core.findings import Evidence
-from rldoctor.job.edits import engine_edit, to_paste
-from rldoctor.job.model import Engine, Process
-from rldoctor.job.values import Value, known
-from rldoctor.models import Model, tensor_parallel_sizes
+from rldoctor.plugin import Engine, Evidence, Process, Value, engine_edit, known, to_paste
+from rldoctor.plugin.rules import Model, tensor_parallel_sizes
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,7 @@
 import re
 from pathlib import Path
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.findings import Evidence
-from rldoctor.core.textfile import read_text_file
+from rldoctor.plugin import Evidence, InputError, read_text_file
 
 # Bases that add no behaviour. Any other may bring SupportsPP with it.
 _PLAIN_BASE = re.compile(r"(torch\.)?nn\.Module|(Supports(?!PP)|Has|Is)[A-Z]\w*")

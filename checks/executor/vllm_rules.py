@@ -6,13 +6,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import listing
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.edits import engine_edit, to_paste
-from rldoctor.job.model import Process
-from rldoctor.job.values import known
-from rldoctor.models import tensor_parallel_problem, tensor_parallel_sizes
+from rldoctor.plugin import Evidence, Finding, Process, Severity, engine_edit, known, listing, to_paste
+from rldoctor.plugin.machine import Interpreter
+from rldoctor.plugin.rules import tensor_parallel_problem, tensor_parallel_sizes
 
 from ..installation import is_from_checkout
 from .layout import Layout

@@ -2,10 +2,8 @@
 
 from collections import Counter
 
-from rldoctor.core.text import listing, size
-from rldoctor.host.gpus import Gpu
-from rldoctor.job.allocation import claims, job_gpus
-from rldoctor.plugin import Check, Context, Level, Outcome
+from rldoctor.plugin import Check, Context, Level, Outcome, listing, size
+from rldoctor.plugin.machine import Gpu, claims, job_gpus
 
 from .driver import without_gpus
 from .health import health_findings

@@ -1,14 +1,7 @@
 """How sure we are of the GPUs that a job gets, and which it could take instead."""
 
-from rldoctor.core.text import count
-from rldoctor.host.gpus import Gpu
-from rldoctor.host.peers import has_peers
-from rldoctor.host.scheduler import job_id
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.allocation import Claim, allocated_gpus, claims
-from rldoctor.job.model import Process
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Severity
+from rldoctor.plugin import Context, Process, Severity, count, known
+from rldoctor.plugin.machine import VISIBLE_DEVICES, Claim, Gpu, allocated_gpus, claims, has_peers, job_id
 
 _ORDER = "CUDA_DEVICE_ORDER"
 

@@ -2,10 +2,8 @@
 
 import os
 
-from rldoctor.core.text import count
-from rldoctor.host.gpus import GpuInventory
-from rldoctor.job.model import Process
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Outcome, Process, Severity, count
+from rldoctor.plugin.machine import GpuInventory
 
 from .choice import states_its_need
 

@@ -1,10 +1,7 @@
 """Which of the job's GPUs a probe may open, and why it must leave the others alone."""
 
-from rldoctor.core.text import listing
-from rldoctor.host.gpus import Gpu
-from rldoctor.job.allocation import claims, job_gpus
-from rldoctor.job.values import known
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, known, listing
+from rldoctor.plugin.machine import Gpu, claims, job_gpus
 
 
 def usable_gpus(context: Context) -> list[Gpu]:

@@ -1,9 +1,7 @@
 """Faults that the cards themselves report."""
 
-from rldoctor.core.text import count
-from rldoctor.host.gpus import Gpu
-from rldoctor.job.allocation import Claim
-from rldoctor.plugin import Context, Evidence, Finding, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Severity, count
+from rldoctor.plugin.machine import Claim, Gpu
 
 from .choice import move_to_free_gpus, severity_for
 

@@ -3,10 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
-from rldoctor.core.text import count
-from rldoctor.job.allocation import Claim
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity
-from rldoctor.probing.failure import shared_fault
+from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, count
+from rldoctor.plugin.machine import Claim, shared_fault
 
 from ..installation import why_not_installed_yet
 from .choice import states_its_need

@@ -1,14 +1,19 @@
 """Who is on the job's GPUs already. Judged by memory, since containers hide pids."""
 
-from rldoctor.core.text import listing, size
-from rldoctor.host.gpus import Gpu
-from rldoctor.host.processes import ProcessInfo, process_info, shares_the_hosts_pids
-from rldoctor.host.scheduler import job_id
-from rldoctor.host.visibility import VISIBLE_DEVICES, visible_gpus
-from rldoctor.job.allocation import Claim
-from rldoctor.job.model import Process
-from rldoctor.plugin import Context, Evidence, Finding, Severity
-from rldoctor.probing.ownership import in_our_allocation, running_servers, server_pids
+from rldoctor.plugin import Context, Evidence, Finding, Process, Severity, listing, size
+from rldoctor.plugin.machine import (
+    VISIBLE_DEVICES,
+    Claim,
+    Gpu,
+    ProcessInfo,
+    in_our_allocation,
+    job_id,
+    process_info,
+    running_servers,
+    server_pids,
+    shares_the_hosts_pids,
+    visible_gpus,
+)
 
 from .choice import move_to_free_gpus, severity_for
 from .for_probes import subject

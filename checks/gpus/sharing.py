@@ -3,9 +3,8 @@
 import os
 from collections import Counter
 
-from rldoctor.job.allocation import Claim
-from rldoctor.job.model import Process
-from rldoctor.plugin import Context, Evidence, Finding, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Process, Severity
+from rldoctor.plugin.machine import Claim
 
 from .choice import severity_for, states_its_need
 from .for_probes import subject

@@ -1,11 +1,7 @@
 """Does the process see as many GPUs as it needs, and only those that are its to use?"""
 
-from rldoctor.core.text import count, listing
-from rldoctor.host.scheduler import job_id
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.allocation import Claim, allocated_gpus
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Evidence, Finding, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Severity, count, known, listing
+from rldoctor.plugin.machine import VISIBLE_DEVICES, Claim, allocated_gpus, job_id
 
 from .choice import move_to_free_gpus, states_its_need
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rldoctor.core.findings import Severity
-from rldoctor.host.peers import awaits_allocation, place_of
-from rldoctor.job.values import known
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Severity, known
+from rldoctor.plugin.machine import awaits_allocation, place_of
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from rldoctor.core.deadline import Deadline, call_within
-from rldoctor.core.findings import Evidence, Finding, Severity, Word
-from rldoctor.core.text import listing, size
-from rldoctor.host.disks import FULL, Disk, inspect_disk
-from rldoctor.host.peers import place_of
-from rldoctor.job.model import PathUse, Process, Role
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import Origin, Value, known, known_variables
-from rldoctor.plugin import Context
+from rldoctor.plugin import (
+    Context,
+    Deadline,
+    Evidence,
+    Finding,
+    Origin,
+    PathUse,
+    Process,
+    Role,
+    Severity,
+    Value,
+    Word,
+    call_within,
+    known,
+    known_variables,
+    listing,
+    size,
+)
+from rldoctor.plugin.machine import FULL, Disk, inspect_disk, place_of
+from rldoctor.plugin.readers import assignment
 
 from .demand import Demand
 
@@ -81,7 +92,7 @@ def _checkpoints(context: Context, process: Process) -> Iterator[Place]:
 
 def _checkpoint_size(process: Process, deadline: Deadline) -> int:
     """The least that a checkpoint takes: the weights in 16 bits, unless only an adapter is trained."""
-    from rldoctor.models import model_on_disk
+    from rldoctor.plugin.rules import model_on_disk
 
     def parameters() -> int:
         model = model_on_disk(process)

@@ -6,10 +6,8 @@ import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import count, size
-from rldoctor.host.cgroup import Cgroup, read_cgroup
-from rldoctor.host.rdma import rdma_ports
+from rldoctor.plugin import Evidence, Finding, Severity, count, size
+from rldoctor.plugin.machine import Cgroup, rdma_ports, read_cgroup
 
 from .demand import Demand
 

@@ -3,13 +3,26 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-from rldoctor.core.text import size
-from rldoctor.job.files import shown
-from rldoctor.job.model import Engine, Process
-from rldoctor.job.training import Training, Work
-from rldoctor.job.values import Origin, Value, known
-from rldoctor.models import Model, is_edited
-from rldoctor.plugin import Check, Context, Evidence, Finding, Level, Outcome, Severity, Status
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Engine,
+    Evidence,
+    Finding,
+    Level,
+    Origin,
+    Outcome,
+    Process,
+    Severity,
+    Status,
+    Training,
+    Value,
+    Work,
+    known,
+    shown,
+    size,
+)
+from rldoctor.plugin.rules import Model, is_edited
 
 from ..installation import python_of
 from .cards import cards_of

@@ -5,8 +5,7 @@ The terms count the tensors of a Llama-like layer in transformers, or in Megatro
 
 from typing import NamedTuple
 
-from rldoctor.job.training import Pass, Split, Work
-from rldoctor.job.values import known
+from rldoctor.plugin import Pass, Split, Work, known
 
 from .micro_batches import Tokens
 from .state import FULLY_SHARDED, State

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from rldoctor.host.gpus import Gpu
-from rldoctor.job.allocation import claims
-from rldoctor.job.model import Process
-from rldoctor.plugin import Context, Level
+from rldoctor.plugin import Context, Level, Process
+from rldoctor.plugin.machine import Gpu, claims
 
 NODE_GPUS = 8  # where neither the job nor the machine says
 

@@ -5,12 +5,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import edit, engine_edit
-from rldoctor.job.model import Engine, Process, Role
-from rldoctor.job.training import Offload, Sharding, Split, Training
-from rldoctor.job.values import Origin, Value, known
-from rldoctor.models import tensor_parallel_sizes
+from rldoctor.plugin import (
+    Engine,
+    Offload,
+    Origin,
+    Process,
+    Role,
+    Sharding,
+    Split,
+    Training,
+    Value,
+    count,
+    edit,
+    engine_edit,
+    known,
+)
+from rldoctor.plugin.rules import tensor_parallel_sizes
 
 from .cards import NODE_GPUS
 from .phases import engine_room, sleep_setting

@@ -1,6 +1,6 @@
 """A budget as bars, in plain ASCII."""
 
-from rldoctor.core.text import one_line
+from rldoctor.plugin import one_line
 
 from .plan import Plan
 from .sizes import GIB

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from rldoctor.job.model import Engine, Process, Role
-from rldoctor.job.values import Value, known
-from rldoctor.models import Model
+from rldoctor.plugin import Engine, Process, Role, Value, known
+from rldoctor.plugin.rules import Model
 
 from .sizes import Part, element_bytes, least_parameters, quantized_bytes
 

@@ -4,8 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from rldoctor.job.training import Padding, Pass, Split, Training, Work
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Padding, Pass, Split, Training, Value, Work, known
 
 USUAL_LENGTH = 512  # of a prompt or a response that nothing limits, and of a short exchange
 _BUDGET_STEP = 1024

@@ -4,10 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
-from rldoctor.job.model import Engine, Process
-from rldoctor.job.training import Pass, Sharding, Work
-from rldoctor.job.values import Value, known
-from rldoctor.models import Model
+from rldoctor.plugin import Engine, Pass, Process, Sharding, Value, Work, known
+from rldoctor.plugin.rules import Model
 
 from .activations import Moment, Workload
 from .engine import EngineNeed, engine_need

@@ -5,13 +5,9 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from rldoctor.core.findings import Evidence, Severity
-from rldoctor.core.text import size
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.model import Process
-from rldoctor.job.training import Padding, Training
-from rldoctor.job.values import Value, known
-from rldoctor.models import Model
+from rldoctor.plugin import Evidence, Padding, Process, Severity, Training, Value, known, size
+from rldoctor.plugin.machine import VISIBLE_DEVICES
+from rldoctor.plugin.rules import Model
 
 from ..executor.vllm_rules import NEWEST_KNOWN
 from .cards import NODE_GPUS, Cards

@@ -4,10 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from rldoctor.core.findings import Severity
-from rldoctor.core.text import listing
-from rldoctor.job.edits import edit, to_paste
-from rldoctor.job.training import Pass, Work
+from rldoctor.plugin import Pass, Severity, Work, edit, listing, to_paste
 
 from .changes import Change, engine_changes, training_changes
 from .micro_batches import resized, setting_of, smaller_sizes

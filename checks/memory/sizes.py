@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rldoctor.models import Model
+from rldoctor.plugin.rules import Model
 
 GIB = 1 << 30
 # A checkpoint may hold tensors that are never loaded, such as a draft head.

@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-from rldoctor.job.model import Process
-from rldoctor.job.training import Offload, Sharding, Training
-from rldoctor.job.values import Value, known
-from rldoctor.models import Model
+from rldoctor.plugin import Offload, Process, Sharding, Training, Value, known
+from rldoctor.plugin.rules import Model
 
 from .sizes import element_bytes, least_parameters, quantized_bytes
 

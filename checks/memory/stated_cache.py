@@ -2,10 +2,8 @@
 
 import re
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import size
-from rldoctor.job.edits import engine_edit, to_paste
-from rldoctor.job.settings import assignment
+from rldoctor.plugin import Evidence, Finding, Severity, engine_edit, size, to_paste
+from rldoctor.plugin.readers import assignment
 
 from .plan import Plan
 

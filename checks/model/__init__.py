@@ -1,9 +1,8 @@
 """Whether the job's model can be found, and its config and tokenizer loaded by the installed packages."""
 
-from rldoctor.inputs.reading import Reading, judge_each, model_folder
-from rldoctor.job.model import Role
-from rldoctor.models.finder import read_model
-from rldoctor.plugin import Check, Context, Level, Outcome
+from rldoctor.plugin import Check, Context, Level, Outcome, Role
+from rldoctor.plugin.inputs import Reading, judge_each, model_folder
+from rldoctor.plugin.rules import read_model
 
 from .architecture import judge_architecture
 from .files import file_findings

@@ -5,16 +5,20 @@ import shlex
 import sys
 from pathlib import Path
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.text import listing
-from rldoctor.core.textfile import read_text_file
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.job.model import Role
-from rldoctor.models import Model
-from rldoctor.models.finder import CONFIG_LIMIT
-from rldoctor.plugin import Evidence, Finding, Outcome, frameworks
+from rldoctor.plugin import (
+    Evidence,
+    Finding,
+    InputError,
+    Outcome,
+    Role,
+    frameworks,
+    listing,
+    read_text_file,
+    shown,
+    to_paste,
+)
+from rldoctor.plugin.inputs import Reading
+from rldoctor.plugin.rules import CONFIG_LIMIT, Model
 
 CAUSE = "package-mismatch"
 _TRANSFORMERS = ("models/auto/configuration_auto.py", "models/auto/auto_mappings.py")

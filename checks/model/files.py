@@ -5,12 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rldoctor.core.text import listing
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.files import shown
-from rldoctor.job.values import Value
-from rldoctor.models.finder import CONFIG_LIMIT
-from rldoctor.plugin import Evidence, Finding
+from rldoctor.plugin import Evidence, Finding, Value, listing, shown
+from rldoctor.plugin.inputs import Reading
+from rldoctor.plugin.rules import CONFIG_LIMIT
 
 from ..data.reading import LFS_POINTER
 

@@ -1,11 +1,8 @@
 """Judge a model that is not on this machine by what the hub says of its name."""
 
-from rldoctor.core.text import one_line
-from rldoctor.inputs.reading import Reading
-from rldoctor.job.edits import to_paste
-from rldoctor.job.values import Value
-from rldoctor.models.hub import will_ask_hub
-from rldoctor.plugin import Context, Evidence, Level, Outcome
+from rldoctor.plugin import Context, Evidence, Level, Outcome, Value, one_line, to_paste
+from rldoctor.plugin.inputs import Reading
+from rldoctor.plugin.rules import will_ask_hub
 
 CAUSE = "model-access"
 _LOGS_IN = frozenset({"hf", "huggingface-cli", "huggingface_hub"})

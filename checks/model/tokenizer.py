@@ -3,15 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rldoctor.core.text import one_line
-from rldoctor.inputs import Form, Tokenizer
-from rldoctor.inputs.reading import Reading, tokenizer_folder
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.models.config import Config, read_json
-from rldoctor.models.finder import CONFIG_LIMIT
-from rldoctor.models.hub import VOCABULARIES
-from rldoctor.plugin import Context, Evidence, Finding, Outcome
+from rldoctor.plugin import Context, Evidence, Finding, Outcome, one_line, shown, to_paste
+from rldoctor.plugin.inputs import Form, Reading, Tokenizer, tokenizer_folder
+from rldoctor.plugin.rules import CONFIG_LIMIT, VOCABULARIES, Config, read_json
 
 from ..data.rows import form_of
 from ..data.sampling import samples_of

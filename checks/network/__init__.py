@@ -1,7 +1,7 @@
 """Names, the interface that each library will pick, and RDMA. `--cluster` adds real traffic between the nodes."""
 
-from rldoctor.host.interfaces import local_addresses
 from rldoctor.plugin import Check, Context, Outcome
+from rldoctor.plugin.machine import local_addresses
 
 from . import fabric, interfaces, names
 from .situation import situations

@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import count, listing
-from rldoctor.host.rdma import RdmaPort, has_rdma_devices, rdma_ports, selected_by
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Evidence, Finding, Severity, count, known, listing
+from rldoctor.plugin.machine import RdmaPort, has_rdma_devices, rdma_ports, selected_by
+from rldoctor.plugin.readers import assignment
 
 from .situation import Situation
 

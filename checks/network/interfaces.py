@@ -3,14 +3,21 @@
 import shlex
 from collections.abc import Iterator
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import listing
-from rldoctor.host.interfaces import Address
-from rldoctor.host.nccl import COMM_ID, FAMILY, IFNAME, socket_addresses
-from rldoctor.host.picks import GLOO, INTERFACE_VARIABLES, NCCL, VLLM, Pick, setting_for
-from rldoctor.job.spread import engine_spans_nodes, may_do_without_gloo
-from rldoctor.job.values import known
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Evidence, Finding, Severity, known, listing
+from rldoctor.plugin.machine import (
+    COMM_ID,
+    FAMILY,
+    GLOO,
+    IFNAME,
+    INTERFACE_VARIABLES,
+    NCCL,
+    VLLM,
+    Address,
+    Pick,
+    setting_for,
+    socket_addresses,
+)
+from rldoctor.plugin.rules import engine_spans_nodes, may_do_without_gloo
 
 from .situation import Situation
 

@@ -3,12 +3,9 @@
 import shlex
 from collections.abc import Iterator
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.host.addresses import Lookup, ip_literal, means_this_machine
-from rldoctor.host.interfaces import owner
-from rldoctor.job.model import PortUse, Process
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import Origin, known
+from rldoctor.plugin import Evidence, Finding, Origin, PortUse, Process, Severity, known
+from rldoctor.plugin.machine import Lookup, ip_literal, means_this_machine, owner
+from rldoctor.plugin.readers import assignment
 
 from .situation import Situation
 

@@ -4,16 +4,20 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from rldoctor.core.findings import Evidence, Severity
-from rldoctor.host.addresses import Lookup, means_this_machine
-from rldoctor.host.interfaces import Address, owner, source_address
-from rldoctor.host.nccl import nccl_settings
-from rldoctor.host.peers import awaits_allocation, place_of
-from rldoctor.host.picks import Pick, picks_for
-from rldoctor.job.model import Process, Role
-from rldoctor.job.rank_env import rank_env
-from rldoctor.job.values import Environment, Value, known, known_variables
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Environment, Evidence, Process, Role, Severity, Value, known, known_variables
+from rldoctor.plugin.machine import (
+    Address,
+    Lookup,
+    Pick,
+    awaits_allocation,
+    means_this_machine,
+    nccl_settings,
+    owner,
+    picks_for,
+    place_of,
+    rank_env,
+    source_address,
+)
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,7 @@
 
 import shutil
 
-from rldoctor.core.text import listing
-from rldoctor.job.model import Role
-from rldoctor.job.values import known_variables
-from rldoctor.plugin import Check, Context, Level, Outcome, Status
+from rldoctor.plugin import Check, Context, Level, Outcome, Role, Status, known_variables, listing
 
 from ..installation import python_of, why_out_of_sight
 from .cuda import driver_findings

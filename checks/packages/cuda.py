@@ -6,12 +6,8 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.textfile import read_text_file
-from rldoctor.host.gpus import GpuInventory, vllm_loads_newer_cuda
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.edits import to_paste
+from rldoctor.plugin import Evidence, Finding, InputError, Severity, read_text_file, to_paste
+from rldoctor.plugin.machine import GpuInventory, Interpreter, vllm_loads_newer_cuda
 
 from .fitting import pip_install
 

@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from rldoctor.host.interpreter import Interpreter
 from rldoctor.plugin import frameworks
+from rldoctor.plugin.machine import Interpreter
 
 _BY_DISTRIBUTION = {framework.distribution: framework for framework in frameworks().values()}
 FRAMEWORKS = tuple(name for name, framework in _BY_DISTRIBUTION.items() if framework.trainer)

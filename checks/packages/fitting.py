@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from rldoctor.core.frameworks import installable
-from rldoctor.host.interpreter import Interpreter
+from rldoctor.plugin import installable
+from rldoctor.plugin.machine import Interpreter
 
 from .demands import ENGINES, FRAMEWORKS, Demand, installed_demands, recorded_releases, release_demands
 

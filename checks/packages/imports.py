@@ -3,10 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from rldoctor.core.text import one_line
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.edits import to_paste
-from rldoctor.plugin import Context, Evidence, Finding, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Severity, one_line, to_paste
+from rldoctor.plugin.machine import Interpreter
 
 from .fitting import pip_install, rebuild_flash_attn
 from .usage import Usage

@@ -6,14 +6,9 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import listing
-from rldoctor.core.textfile import read_text_file
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process, Role
-from rldoctor.job.settings import assignment
+from rldoctor.plugin import Evidence, Finding, InputError, Process, Role, Severity, listing, read_text_file, to_paste
+from rldoctor.plugin.machine import Interpreter
+from rldoctor.plugin.readers import assignment
 
 from ..installation import is_on_own_path
 from .fitting import pip_install

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rldoctor.job.model import Process, Role
-from rldoctor.plugin import Context, frameworks
+from rldoctor.plugin import Context, Process, Role, frameworks
 
 from ..installation import is_from_checkout
 from .demands import ENGINES, FRAMEWORKS, WATCHED

@@ -5,12 +5,8 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from rldoctor.core.findings import Evidence, Finding, Severity
-from rldoctor.core.text import listing
-from rldoctor.host.interpreter import Interpreter
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process
-from rldoctor.plugin import frameworks
+from rldoctor.plugin import Evidence, Finding, Process, Severity, frameworks, listing, to_paste
+from rldoctor.plugin.machine import Interpreter
 
 from ..installation import is_on_own_path
 from .demands import ENGINES, WATCHED, Demand, installed_demands

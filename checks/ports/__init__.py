@@ -3,16 +3,33 @@
 import os
 import re
 
-from rldoctor.core.text import listing
-from rldoctor.host import scheduler
-from rldoctor.host.addresses import resolve
-from rldoctor.host.peers import place_of
-from rldoctor.host.processes import ProcessInfo, user_name
-from rldoctor.host.sockets import Hold, PortState, inspect_port
-from rldoctor.job.model import IfBusy, Port, PortUse, Process
-from rldoctor.job.values import Value, known
-from rldoctor.plugin import Check, Context, Evidence, Finding, Outcome, Severity
-from rldoctor.probing.ownership import in_our_allocation, running_server_ports
+from rldoctor.plugin import (
+    Check,
+    Context,
+    Evidence,
+    Finding,
+    IfBusy,
+    Outcome,
+    Port,
+    PortUse,
+    Process,
+    Severity,
+    Value,
+    known,
+    listing,
+)
+from rldoctor.plugin.machine import (
+    Hold,
+    PortState,
+    ProcessInfo,
+    in_our_allocation,
+    inspect_port,
+    place_of,
+    resolve,
+    running_server_ports,
+    scheduler,
+    user_name,
+)
 
 from .moving import master_is_local, move_port
 

@@ -2,13 +2,8 @@
 
 import os
 
-from rldoctor.host.addresses import is_local
-from rldoctor.host.peers import has_peers
-from rldoctor.host.processes import user_name
-from rldoctor.host.sockets import PortState, free_port
-from rldoctor.job.model import Port, PortUse, Process
-from rldoctor.job.values import known, known_variables
-from rldoctor.plugin import Context
+from rldoctor.plugin import Context, Port, PortUse, Process, known, known_variables
+from rldoctor.plugin.machine import PortState, free_port, has_peers, is_local, user_name
 
 
 def master_is_local(context: Context, process: Process) -> bool | None:

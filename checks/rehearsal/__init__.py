@@ -1,7 +1,6 @@
 """Run the job's own entry point for one tiny step, in the job's Python. docs/rehearsal.md says what that proves."""
 
-from rldoctor.children.probe import Probe
-from rldoctor.plugin import Check, Context, Level, Outcome
+from rldoctor.plugin import Check, Context, Level, Outcome, Probe
 
 from ..broadcast.devices import env_on
 from ..gpus.for_probes import usable_gpus

@@ -6,12 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.model import Process, Role
-from rldoctor.job.pieces import HOLE, with_holes
-from rldoctor.job.program import Argument, Program
-from rldoctor.job.values import known
-from rldoctor.plugin import Context, Framework, frameworks
+from rldoctor.plugin import Argument, Context, Framework, InputError, Process, Program, Role, frameworks, known
+from rldoctor.plugin.readers import HOLE, with_holes
 
 from ..installation import why_not_installed_yet
 
@@ -56,6 +52,7 @@ def cast(context: Context) -> Cast:
         "parts": _parts(process),
         "framework": process.framework,
         "launchers": program.launchers,
+        "trainer_commands": [name for one in frameworks().values() if one.trainer for name in one.programs],
         "world_size": _world_size(process),
         "servers": [{"framework": one.framework, **_command(one.program)} for one in servers if one.program],
         "folders": sorted(process.files.folders),

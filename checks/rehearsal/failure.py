@@ -6,11 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rldoctor.causes import load_catalogue
-from rldoctor.core.text import one_line
-from rldoctor.job.files import shown
-from rldoctor.logs import Diagnosis, explain_text
-from rldoctor.plugin import Context, Evidence, Finding, Severity
+from rldoctor.plugin import Context, Evidence, Finding, Severity, one_line, shown
+from rldoctor.plugin.causes import Diagnosis, explain_text, load_catalogue
 
 from .casting import PLACEHOLDER, Cast
 from .performance import Performance

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rldoctor.children.probe import Event, ProbeResult
+from rldoctor.plugin import Event, ProbeResult
 
 
 @dataclass(frozen=True)

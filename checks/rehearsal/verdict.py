@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from rldoctor.children.probe import Event
-from rldoctor.core.text import listing, one_line, safe
-from rldoctor.plugin import Context, Evidence, Finding, Outcome, Severity, Status
+from rldoctor.plugin import Context, Event, Evidence, Finding, Outcome, Severity, Status, listing, one_line, safe
 
 from .casting import Cast
 from .failure import NotTheJobs, evidence_at, judge

@@ -3,8 +3,7 @@
 from typing import Any
 
 from rldoctor.plugin import Check, Context, Finding, Outcome, Status
-from rldoctor.sync.server import Server
-from rldoctor.sync.web import Trouble
+from rldoctor.plugin.servers import Server, Trouble
 
 from .contents import judge_contents
 from .group_port import judge_before_training

@@ -2,9 +2,8 @@
 
 import shlex
 
-from rldoctor.host.addresses import means_this_machine
-from rldoctor.sync.server import Kind
-from rldoctor.sync.vllm_native import VLLM
+from rldoctor.plugin.machine import means_this_machine
+from rldoctor.plugin.servers import VLLM, Kind
 
 from .target import Target
 

@@ -5,16 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from rldoctor.core.text import listing
-from rldoctor.host.gpus import Gpu
-from rldoctor.host.processes import shares_the_hosts_pids, with_descendants
-from rldoctor.host.visibility import VISIBLE_DEVICES, visible_gpus
-from rldoctor.job.allocation import claims
-from rldoctor.job.edits import edit, to_paste
-from rldoctor.job.values import known
-from rldoctor.models import Model, find_model
-from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync.server import Server
+from rldoctor.plugin import Evidence, Finding, Severity, edit, known, listing, to_paste
+from rldoctor.plugin.machine import VISIBLE_DEVICES, Gpu, claims, shares_the_hosts_pids, visible_gpus, with_descendants
+from rldoctor.plugin.rules import Model, find_model
+from rldoctor.plugin.servers import Server
 
 from .commands import expected_command
 from .target import Target

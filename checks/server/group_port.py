@@ -4,14 +4,10 @@ import os
 import shlex
 from dataclasses import replace
 
-from rldoctor.core.text import listing
-from rldoctor.host.processes import with_descendants
-from rldoctor.host.sockets import Hold, PortState, free_port, inspect_port
-from rldoctor.job.manual import default_ports
-from rldoctor.job.model import Port, PortUse
-from rldoctor.job.values import known
-from rldoctor.plugin import Evidence, Finding, Level, Severity
-from rldoctor.sync.server import Server
+from rldoctor.plugin import Evidence, Finding, Level, Port, PortUse, Severity, known, listing
+from rldoctor.plugin.machine import Hold, PortState, free_port, inspect_port, with_descendants
+from rldoctor.plugin.rules import default_ports
+from rldoctor.plugin.servers import Server
 
 from ..ports.moving import move_port
 from .target import Target

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 
 from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync import vllm_native
-from rldoctor.sync.server import Server
-from rldoctor.sync.sglang import SGLANG
-from rldoctor.sync.vllm_native import VLLM
-from rldoctor.sync.web import KEY_VARIABLE, Client
+from rldoctor.plugin.servers import KEY_VARIABLE, SGLANG, VLLM, Client, Server, vllm_native
 
 from .commands import serve_command
 from .reaching import key_fix

@@ -5,13 +5,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from rldoctor.core.text import duration, listing
-from rldoctor.host.proxies import Proxy, exemption, proxy_for
-from rldoctor.job.edits import to_paste
-from rldoctor.plugin import Evidence, Finding, Severity
-from rldoctor.sync.survey import Survey, server_kinds, survey
-from rldoctor.sync.vllm_native import failed_forward_pass
-from rldoctor.sync.web import KEY_VARIABLE, PATIENCE_S, NoReply, Reply, Trouble
+from rldoctor.plugin import Evidence, Finding, Severity, duration, listing, to_paste
+from rldoctor.plugin.machine import Proxy, exemption, proxy_for
+from rldoctor.plugin.servers import (
+    KEY_VARIABLE,
+    PATIENCE_S,
+    NoReply,
+    Reply,
+    Survey,
+    Trouble,
+    failed_forward_pass,
+    server_kinds,
+    survey,
+)
 
 from .commands import expected_command, serve_command
 from .target import Target

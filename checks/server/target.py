@@ -5,15 +5,20 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from rldoctor.host.addresses import is_local
-from rldoctor.host.processes import ProcessInfo
-from rldoctor.host.sockets import inspect_port
-from rldoctor.job.model import Endpoint, Process, Service
-from rldoctor.job.values import known, known_variables
-from rldoctor.plugin import Context, Evidence, Finding, Severity, frameworks
-from rldoctor.sync.server import Kind
-from rldoctor.sync.survey import kind_for
-from rldoctor.sync.web import Client
+from rldoctor.plugin import (
+    Context,
+    Endpoint,
+    Evidence,
+    Finding,
+    Process,
+    Service,
+    Severity,
+    frameworks,
+    known,
+    known_variables,
+)
+from rldoctor.plugin.machine import ProcessInfo, inspect_port, is_local
+from rldoctor.plugin.servers import Client, Kind, kind_for
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
 """All that a check or a framework needs. The built-in ones use it like anyone else's; docs/plugins.md describes it."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from ..core.lazy import on_first_use
 
 if TYPE_CHECKING:
     from ..children.probe import Event, Probe, ProbeResult
     from ..core.deadline import Deadline, call_within
     from ..core.errors import InputError
     from ..core.findings import Evidence, Finding, Severity, Status, Word
-    from ..core.frameworks import Framework, Pin, broken_frameworks, frameworks, title_of
+    from ..core.frameworks import Framework, Pin, broken_frameworks, frameworks, installable, title_of
     from ..core.options import Level
     from ..core.text import count, duration, listing, one_line, safe, size
     from ..core.textfile import read_text_file
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from ..job.training import Logits, Offload, Padding, Pass, Sharding, Split, Training, Work
     from ..job.values import Environment, Origin, Value, known, known_variables
     from ..judging.check import Check, Context, Outcome
+else:
+    __getattr__ = on_first_use(__name__)
 
 __all__ = [
     "Argument",
@@ -87,6 +90,7 @@ __all__ = [
     "edit",
     "engine_edit",
     "frameworks",
+    "installable",
     "known",
     "known_variables",
     "listing",
@@ -99,31 +103,3 @@ __all__ = [
     "title_of",
     "to_paste",
 ]
-# The lightest first.
-_HOMES = (
-    "core.frameworks",
-    "core.deadline",
-    "core.errors",
-    "core.findings",
-    "core.options",
-    "core.text",
-    "core.textfile",
-    "job.edits",
-    "job.files",
-    "job.model",
-    "job.program",
-    "job.training",
-    "job.values",
-    "children.probe",
-    "judging.check",
-)
-
-
-def __getattr__(name: str) -> object:
-    """Import a name on first use: `explain` loads every framework, and needs nothing of the checks."""
-    for home in _HOMES if name in __all__ else ():
-        module = import_module(f"..{home}", __name__)
-        if hasattr(module, name):
-            globals()[name] = getattr(module, name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,24 +1,19 @@
-"""The catalogue of causes, known bugs, and `explain` for text that a check has gathered."""
+"""The catalogue of causes, and `explain` for text that a check has gathered."""
 
-from ..bugs import Bug, Effect, Entry, Mark, Range, bug_entries, reviewed_release
-from ..bugs.conditions import Unknown, holds
-from ..bugs.model import copied_from
-from ..causes import load_catalogue
-from ..logs import EmptyLogError, explain_paths, explain_text
+from typing import TYPE_CHECKING
+
+from ..core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from ..causes import load_catalogue
+    from ..logs import Diagnosis, EmptyLogError, explain_paths, explain_text
+else:
+    __getattr__ = on_first_use(__name__)
 
 __all__ = [
-    "Bug",
-    "Effect",
+    "Diagnosis",
     "EmptyLogError",
-    "Entry",
-    "Mark",
-    "Range",
-    "Unknown",
-    "bug_entries",
-    "copied_from",
     "explain_paths",
     "explain_text",
-    "holds",
     "load_catalogue",
-    "reviewed_release",
 ]

@@ -1,27 +1,35 @@
 """Facts about this machine, and the probes that several checks share."""
 
-from ..host import scheduler
-from ..host.addresses import Lookup, ip_literal, is_local, means_this_machine, resolve
-from ..host.cgroup import Cgroup, read_cgroup
-from ..host.disks import FULL, Disk, inspect_disk
-from ..host.gpus import Gpu, GpuInventory, vllm_loads_newer_cuda
-from ..host.interfaces import Address, local_addresses, owner, source_address
-from ..host.interpreter import Interpreter
-from ..host.kernel import recent_kernel_lines
-from ..host.nccl import COMM_ID, FAMILY, IFNAME, nccl_settings, socket_addresses
-from ..host.peers import awaits_allocation, has_peers, place_of
-from ..host.picks import GLOO, INTERFACE_VARIABLES, NCCL, VLLM, Pick, picks_for, setting_for
-from ..host.processes import ProcessInfo, process_info, shares_the_hosts_pids, user_name, with_descendants
-from ..host.proxies import NO_PROXY, Proxy, exemption, is_proxy_variable, proxy_for
-from ..host.rdma import RdmaPort, has_rdma_devices, rdma_ports, selected_by
-from ..host.scheduler import job_id
-from ..host.sockets import Hold, PortState, free_port, inspect_port
-from ..host.visibility import VISIBLE_DEVICES, parse_device_list, visible_gpus
-from ..job.allocation import Claim, allocated_gpus, claims, job_gpus
-from ..job.rank_env import rank_env
-from ..probing.collective import STAGES, GroupResult, run_local_group
-from ..probing.failure import shared_fault, unless_job_differs
-from ..probing.ownership import in_our_allocation, running_server_ports, running_servers, server_pids
+from typing import TYPE_CHECKING
+
+from ..core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from ..host import scheduler
+    from ..host.addresses import Lookup, ip_literal, is_local, means_this_machine, resolve
+    from ..host.cgroup import Cgroup, read_cgroup
+    from ..host.disks import FULL, Disk, inspect_disk
+    from ..host.gpus import Gpu, GpuInventory, vllm_loads_newer_cuda
+    from ..host.interfaces import Address, local_addresses, owner, source_address
+    from ..host.interpreter import Interpreter
+    from ..host.kernel import recent_kernel_lines
+    from ..host.nccl import COMM_ID, FAMILY, IFNAME, nccl_settings, socket_addresses
+    from ..host.peers import awaits_allocation, has_peers, place_of
+    from ..host.picks import GLOO, INTERFACE_VARIABLES, NCCL, VLLM, Pick, picks_for, setting_for
+    from ..host.processes import ProcessInfo, process_info, shares_the_hosts_pids, user_name, with_descendants
+    from ..host.proxies import NO_PROXY, Proxy, exemption, is_proxy_variable, proxy_for
+    from ..host.rdma import RdmaPort, has_rdma_devices, rdma_ports, selected_by
+    from ..host.scheduler import job_id
+    from ..host.sockets import Hold, PortState, free_port, inspect_port
+    from ..host.visibility import VISIBLE_DEVICES, parse_device_list, visible_gpus
+    from ..job.allocation import Claim, allocated_gpus, claims, job_gpus
+    from ..job.rank_env import rank_env
+    from ..probing.collective import STAGES, GroupResult, run_local_group
+    from ..probing.failure import shared_fault, unless_job_differs
+    from ..probing.ownership import in_our_allocation, running_server_ports, running_servers, server_pids
+    from ..snapshot import UNKNOWN, Snapshot, snapshot
+else:
+    __getattr__ = on_first_use(__name__)
 
 __all__ = [
     "COMM_ID",
@@ -33,6 +41,7 @@ __all__ = [
     "NCCL",
     "NO_PROXY",
     "STAGES",
+    "UNKNOWN",
     "VISIBLE_DEVICES",
     "VLLM",
     "Address",
@@ -50,6 +59,7 @@ __all__ = [
     "ProcessInfo",
     "Proxy",
     "RdmaPort",
+    "Snapshot",
     "allocated_gpus",
     "awaits_allocation",
     "claims",
@@ -88,6 +98,7 @@ __all__ = [
     "setting_for",
     "shared_fault",
     "shares_the_hosts_pids",
+    "snapshot",
     "socket_addresses",
     "source_address",
     "unless_job_differs",

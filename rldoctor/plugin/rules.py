@@ -1,44 +1,55 @@
 """What a framework's rules are written with."""
 
-from ..job.manual import LAYOUT, default_ports
-from ..job.spread import engine_spans_nodes, may_do_without_gloo
-from ..job.wiring import (
-    address_of,
-    is_this_node,
-    listeners,
-    may_overlap,
-    port_for,
-    ray_head_of,
-    server_of,
-    share_a_node,
-)
-from ..judging.devices import MOST_LISTED, device_edit, more_gpus, visible_count
-from ..judging.engines import (
-    context_evidence,
-    engine_of,
-    is_reshaped,
-    may_exceed_context,
-    other_tp,
-    vllm_version,
-    worker_variable,
-)
-from ..judging.ray_cluster import known_nodes, node_size, ray_workers
-from ..judging.rules import Faults, Inapplicable, NotPositive, Rule, Subject, Undecided, mention, one_of, pair
-from ..models import (
-    Model,
-    find_model,
-    is_edited,
-    model_of,
-    model_on_disk,
-    tensor_parallel_problem,
-    tensor_parallel_sizes,
-)
-from ..models.config import read_json
-from ..models.hub import offline_switch
+from typing import TYPE_CHECKING
+
+from ..core.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from ..job.manual import default_ports
+    from ..job.spread import engine_spans_nodes, may_do_without_gloo
+    from ..job.table import process_rows
+    from ..job.wiring import (
+        address_of,
+        is_this_node,
+        listeners,
+        may_overlap,
+        port_for,
+        ray_head_of,
+        server_of,
+        share_a_node,
+    )
+    from ..judging.devices import MOST_LISTED, device_edit, more_gpus, visible_count
+    from ..judging.engines import (
+        context_evidence,
+        engine_of,
+        is_reshaped,
+        may_exceed_context,
+        other_tp,
+        vllm_version,
+        worker_variable,
+    )
+    from ..judging.ray_cluster import known_nodes, node_size, ray_workers
+    from ..judging.rules import Faults, Inapplicable, NotPositive, Rule, Subject, Undecided, mention, one_of, pair
+    from ..models import (
+        Model,
+        find_model,
+        is_edited,
+        model_of,
+        model_on_disk,
+        tensor_parallel_problem,
+        tensor_parallel_sizes,
+    )
+    from ..models.config import Config, read_json
+    from ..models.finder import CONFIG_LIMIT, at_home, read_model
+    from ..models.hub import VOCABULARIES, offline_switch, will_ask_hub
+else:
+    __getattr__ = on_first_use(__name__)
 
 __all__ = [
-    "LAYOUT",
+    "CONFIG_LIMIT",
     "MOST_LISTED",
+    "VOCABULARIES",
+    "Config",
     "Faults",
     "Inapplicable",
     "Model",
@@ -47,6 +58,7 @@ __all__ = [
     "Subject",
     "Undecided",
     "address_of",
+    "at_home",
     "context_evidence",
     "default_ports",
     "device_edit",
@@ -71,14 +83,17 @@ __all__ = [
     "other_tp",
     "pair",
     "port_for",
+    "process_rows",
     "ray_head_of",
     "ray_workers",
     "read_json",
+    "read_model",
     "server_of",
     "share_a_node",
     "tensor_parallel_problem",
     "tensor_parallel_sizes",
     "visible_count",
     "vllm_version",
+    "will_ask_hub",
     "worker_variable",
 ]

@@ -47,7 +47,7 @@ def _set_the_scene(plan: Plan) -> None:
     os.mkdir(temporary)
     os.environ.update(dict.fromkeys(_CACHES, temporary), HYDRA_FULL_ERROR="1")
     tempfile.tempdir = None
-    confinement.confine(plan.scratch)
+    confinement.confine(plan)
     overlay = files.redirect(plan.scratch)
     # Imports do not see the overlay.
     sys.path[:0] = {overlay.root + os.path.dirname(path) for path in plan.files if path.endswith(".py")}

@@ -25,6 +25,15 @@ def test_the_manuals_example_teaches_a_new_cause(tmp_path, encoding):
     assert explain_text(LINE).root_cause.cause == "unknown"
 
 
+@pytest.mark.parametrize(("example", "cause"), [("WARNING: ", "license-expired"), ("", None)])
+def test_a_warning_line_counts_if_the_example_is_one(tmp_path, example, cause):
+    text, changed = re.subn(r"(?m)^(example = [\"']+\n?)", rf"\1{example}", MANUALS_EXAMPLE)
+    (tmp_path / "ours.toml").write_text(text)
+    root = explain_text(f"WARNING: {LINE}", cause_folders=[str(tmp_path)]).root_cause
+    assert changed
+    assert (root and root.cause) == cause
+
+
 def test_a_plugin_adds_causes(tmp_path, monkeypatch):
     for folder in ("site_causes", "site-1.dist-info"):
         (tmp_path / folder).mkdir()

@@ -1,9 +1,8 @@
 """The examples of docs/plugins.md, and the names that `rldoctor.plugin` offers."""
 
-import ast
 import sys
 from importlib import import_module
-from pathlib import Path
+from pkgutil import iter_modules
 
 import pytest
 
@@ -14,13 +13,11 @@ from tests.rigs.docs import install_example
 from tests.rigs.doctor import check
 
 
-def test_each_name_is_found_where_the_type_checker_is_told():
-    imports = [
-        node for node in ast.walk(ast.parse(Path(rldoctor.plugin.__file__).read_text())) if getattr(node, "level", 0)
-    ]
-    homes = {alias.name: import_module(f"rldoctor.{node.module}") for node in imports for alias in node.names}
-    assert sorted(homes) == sorted(rldoctor.plugin.__all__)
-    assert [name for name, home in homes.items() if getattr(rldoctor.plugin, name) is not getattr(home, name)] == []
+@pytest.mark.parametrize("part", ["", *(f".{each.name}" for each in iter_modules(rldoctor.plugin.__path__))])
+def test_each_name_can_be_imported_and_no_other(part):
+    module = import_module(f"rldoctor.plugin{part}")
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []
+    assert not hasattr(module, "Absent")
 
 
 @pytest.mark.slow

@@ -1,8 +1,7 @@
 """Recognise a job of axolotl."""
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import Installed, named_only, runs, subcommand
+from rldoctor.plugin import Process
+from rldoctor.plugin.readers import Installed, Launch, named_only, runs, subcommand
 
 from . import framework
 

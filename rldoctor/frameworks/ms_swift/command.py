@@ -4,19 +4,23 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags, as_integer, word_value
-from rldoctor.job.launchers import torchrun
-from rldoctor.job.launchers.base import Context, with_variables
-from rldoctor.job.model import JobPath, PathUse, PortUse
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import Installed, read_config
-from rldoctor.job.reading.keys import unparsable
-from rldoctor.job.settings import Refusal, Release
-from rldoctor.job.shell import Script
-from rldoctor.job.values import Origin, Value
-from rldoctor.job.yamlfile import YamlFile
+from rldoctor.plugin import Argument, InputError, JobPath, Origin, PathUse, PortUse, Value
+from rldoctor.plugin.readers import (
+    Context,
+    Flags,
+    Installed,
+    Launch,
+    Refusal,
+    Release,
+    Script,
+    YamlFile,
+    as_integer,
+    read_config,
+    torchrun,
+    unparsable,
+    with_variables,
+    word_value,
+)
 
 CONFIG_FLAG_SINCE, CONFIG_FIRST_SINCE = "3.10", "4.1"
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")

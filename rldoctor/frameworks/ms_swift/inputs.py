@@ -6,17 +6,22 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from rldoctor.core.findings import Evidence
-from rldoctor.core.text import listing
-from rldoctor.inputs import Column, Dataset, Inputs, MissingColumn, Reward, Row, Source, Tokenizer, Tracker
-from rldoctor.inputs.rewards import function_of, unfilled
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process, Role
-from rldoctor.job.reading.pysource import last_name, literal_or_none
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
-from rldoctor.tracing import Instance, Module, Trace
-from rldoctor.tracing.values import Class
+from rldoctor.plugin import Evidence, Process, Role, Value, known, listing, to_paste
+from rldoctor.plugin.inputs import (
+    Column,
+    Dataset,
+    Inputs,
+    MissingColumn,
+    Reward,
+    Row,
+    Source,
+    Tokenizer,
+    Tracker,
+    function_of,
+    unfilled,
+)
+from rldoctor.plugin.readers import Settings, last_name, literal_or_none
+from rldoctor.plugin.tracing import Class, Instance, Module, Trace
 
 from .parser import each
 from .trainer import dataset_paths

@@ -7,9 +7,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.pysource import classes, fields, keyword, last_name, literal_or_none, parse_python
-from rldoctor.job.reading.source import text_of
+from rldoctor.plugin.readers import (
+    Group,
+    Source,
+    classes,
+    fields,
+    keyword,
+    last_name,
+    literal_or_none,
+    parse_python,
+    text_of,
+)
 
 RLHF, MEGATRON, ROLLOUT = "rlhf", "megatron", "rollout"
 REWARDS = "rewards"

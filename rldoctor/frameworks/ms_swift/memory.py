@@ -3,13 +3,8 @@
 import re
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import derived, implied, product
-from rldoctor.job.reading.hf_trainer import ZERO_STAGES, Zero, read_zero
-from rldoctor.job.settings import Settings
-from rldoctor.job.training import Logits, Offload, Padding, Pass, Sharding, Split, Training
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Logits, Offload, Padding, Pass, Process, Sharding, Split, Training, Value, known
+from rldoctor.plugin.readers import ZERO_STAGES, Launch, Settings, Zero, derived, implied, product, read_zero
 
 from .keys import MEGATRON
 from .parser import name_here

@@ -5,14 +5,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from rldoctor.job.edits import to_paste
-from rldoctor.job.flags import Flag, Flags, as_boolean, converted
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import Installed
-from rldoctor.job.reading.hf_trainer import TRAINING_ARGUMENTS, TRANSFORMERS
-from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, stray_word, unseen_flags
-from rldoctor.job.settings import Refusal, Settings, assignment
-from rldoctor.job.values import Origin, Value, known
+from rldoctor.plugin import Argument, Origin, Value, known, to_paste
+from rldoctor.plugin.readers import (
+    TRAINING_ARGUMENTS,
+    TRANSFORMERS,
+    Flag,
+    Flags,
+    Given,
+    Installed,
+    KeyFinder,
+    Refusal,
+    Settings,
+    as_boolean,
+    assignment,
+    converted,
+    flag_values,
+    stray_word,
+    unseen_flags,
+)
 
 from .command import CONFIG_FIRST_SINCE, CONFIG_SUFFIXES, Invocation
 from .keys import INTEGER, MANY, NUMBER, RLHF, SWIFT, SWITCH, TEXT, kinds_of

@@ -3,12 +3,8 @@
 import re
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import Installed, entry_imports, named_only, runs, subcommand
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.values import known
+from rldoctor.plugin import Process, known
+from rldoctor.plugin.readers import Flags, Installed, Launch, entry_imports, named_only, runs, subcommand, text_of
 
 from . import framework
 from .command import Invocation, under_torchrun, with_config_file

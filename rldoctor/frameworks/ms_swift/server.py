@@ -2,11 +2,8 @@
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Engine, NoPipeline, PathUse, Port, PortUse, Process, Role, SyncProtocol, WeightSync
-from rldoctor.job.reading.base import implied, launched, local_paths, product
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import known
+from rldoctor.plugin import Engine, NoPipeline, PathUse, Port, PortUse, Process, Role, SyncProtocol, WeightSync, known
+from rldoctor.plugin.readers import Launch, Settings, implied, launched, local_paths, product
 
 from . import framework
 from .parser import each, name_here

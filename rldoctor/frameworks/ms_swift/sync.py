@@ -5,9 +5,23 @@ from typing import Any
 
 from packaging.version import Version
 
-from rldoctor.sync.protocol import NEW_TOKENS, Call, Group, Protocol, Sample, Step, Tensor, Transport, Update
-from rldoctor.sync.server import Kind, Server, address_flags, section_of, size_of
-from rldoctor.sync.web import Client
+from rldoctor.plugin.servers import (
+    NEW_TOKENS,
+    Call,
+    Client,
+    Group,
+    Kind,
+    Protocol,
+    Sample,
+    Server,
+    Step,
+    Tensor,
+    Transport,
+    Update,
+    address_flags,
+    section_of,
+    size_of,
+)
 
 from . import framework
 

@@ -4,12 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import as_integer
-from rldoctor.job.model import Endpoint, JobPath, NoPipeline, PathUse, Port, PortUse, Process, Role
-from rldoctor.job.reading.base import derived, implied, launched, local_paths, output_paths
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Endpoint, JobPath, NoPipeline, PathUse, Port, PortUse, Process, Role, Value, known
+from rldoctor.plugin.readers import Launch, Settings, as_integer, derived, implied, launched, local_paths, output_paths
 
 from .command import MASTER_PORT, MOVE_MASTER_PORT, RANKS
 from .keys import MEGATRON

@@ -1,8 +1,7 @@
 """Recognise a job of NeMo RL."""
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import Installed, entry_imports, named_only
+from rldoctor.plugin import Process
+from rldoctor.plugin.readers import Installed, Launch, entry_imports, named_only
 
 from . import framework
 

@@ -2,14 +2,22 @@
 
 from pathlib import Path
 
-from rldoctor.core.errors import InputError
-from rldoctor.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Reward, Source, Tokenizer, Tracker
-from rldoctor.inputs.rewards import reward_in_file
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
-from rldoctor.tracing import Trace
+from rldoctor.plugin import InputError, Process, Value, known, to_paste
+from rldoctor.plugin.inputs import (
+    Column,
+    Dataset,
+    Form,
+    Inputs,
+    Overlong,
+    Prompts,
+    Reward,
+    Source,
+    Tokenizer,
+    Tracker,
+    reward_in_file,
+)
+from rldoctor.plugin.readers import Settings
+from rldoctor.plugin.tracing import Trace
 
 _API_KEY_LENGTH = 40
 

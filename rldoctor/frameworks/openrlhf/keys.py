@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from rldoctor.job.flags import flag_name
-from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.pysource import Option, keyword, last_name, options, read_python
+from rldoctor.plugin.readers import Group, Option, Source, flag_name, keyword, last_name, options, read_python
 
 ROLES = ("actor", "ref", "critic", "reward")
 

@@ -5,11 +5,8 @@ From `models/actor.py`, `models/utils.py` and `utils/deepspeed/`, 0.6 to 0.11.
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import derived, implied
-from rldoctor.job.settings import Settings
-from rldoctor.job.training import Logits, Offload, Padding, Pass, Sharding, Training, Work
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Logits, Offload, Padding, Pass, Sharding, Training, Value, Work, known
+from rldoctor.plugin.readers import Launch, Settings, derived, implied
 
 _STAGES = {0: Sharding.NONE, 1: Sharding.ZERO1, 2: Sharding.ZERO2}
 _CHECKPOINTING = "actor.gradient_checkpointing_enable"

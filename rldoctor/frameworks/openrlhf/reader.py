@@ -7,26 +7,47 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flag, Flags
-from rldoctor.job.model import Endpoint, Engine, NoPipeline, PathUse, Process, Role, Service, SyncProtocol, WeightSync
-from rldoctor.job.reading.base import (
+from rldoctor.plugin import (
+    Endpoint,
+    Engine,
+    InputError,
+    NoPipeline,
+    PathUse,
+    Process,
+    Role,
+    Service,
+    SyncProtocol,
+    Value,
+    WeightSync,
+    known,
+)
+from rldoctor.plugin.readers import (
+    Definitions,
+    Flag,
+    Flags,
+    Given,
+    Group,
     Installed,
+    KeyFinder,
+    Launch,
+    Refusal,
+    Release,
+    Settings,
+    Spelling,
     derived,
+    flag_values,
     implied,
+    is_abbreviation,
     launched,
     local_paths,
     output_paths,
     product,
     runs,
+    stray_word,
+    text_of,
     total,
+    unseen_flags,
 )
-from rldoctor.job.reading.definitions import Definitions, Group
-from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, is_abbreviation, stray_word, unseen_flags
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.settings import Refusal, Release, Settings, Spelling
-from rldoctor.job.values import Value, known
 
 from .keys import OLD_NAMES, OPENRLHF, RENAMED, ROLES, computes_flags, flags_in
 from .memory import describe

@@ -1,7 +1,6 @@
 """The address that `ray job submit` calls unless told otherwise."""
 
-from rldoctor.job.model import Endpoint, Service
-from rldoctor.job.values import Origin, Value
+from rldoctor.plugin import Endpoint, Origin, Service, Value
 
 CALLS = (
     Endpoint(

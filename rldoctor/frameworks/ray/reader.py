@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags
-from rldoctor.job.model import Process, Role
-from rldoctor.job.reading.base import Installed, launched, subcommand
+from rldoctor.plugin import Process, Role
+from rldoctor.plugin.readers import Flags, Installed, Launch, launched, subcommand
 
 HEAD = "Ray head"
 

@@ -2,12 +2,21 @@
 
 from dataclasses import replace
 
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags
-from rldoctor.job.model import Engine, PathUse, Port, PortUse, Process, Role, SyncProtocol, WeightSync
-from rldoctor.job.reading.base import Installed, derived, launched, local_paths, product, runs, subcommand
-from rldoctor.job.values import Environment, Value, known
+from rldoctor.plugin import (
+    Engine,
+    Environment,
+    PathUse,
+    Port,
+    PortUse,
+    Process,
+    Role,
+    SyncProtocol,
+    Value,
+    WeightSync,
+    known,
+)
+from rldoctor.plugin.machine import VISIBLE_DEVICES
+from rldoctor.plugin.readers import Flags, Installed, Launch, derived, launched, local_paths, product, runs, subcommand
 
 _MOST_GPUS = 64
 _UNMODELLED = ("json-model-override-args", "cpu-offload-gb", "max-total-tokens", "enable-dp-attention", "ep-size", "ep")

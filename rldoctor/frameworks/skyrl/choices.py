@@ -7,11 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.reading.pysource import classes, last_name, read_python
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.settings import Refusal, Settings, assignment
+from rldoctor.plugin import listing, to_paste
+from rldoctor.plugin.readers import Refusal, Settings, assignment, classes, last_name, read_python, text_of
 
 from .names import ALGORITHM, ENGINE, STRATEGY
 

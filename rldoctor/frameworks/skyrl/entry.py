@@ -8,13 +8,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import Installed, entry_imports, module_of, runs
-from rldoctor.job.reading.definitions import Definitions
-from rldoctor.job.reading.project import module_file, own_code
-from rldoctor.job.reading.pysource import classes, fields, last_name, read_python
-from rldoctor.job.reading.source import text_of
+from rldoctor.plugin import InputError
+from rldoctor.plugin.readers import (
+    Definitions,
+    Installed,
+    Launch,
+    classes,
+    entry_imports,
+    fields,
+    last_name,
+    module_file,
+    module_of,
+    own_code,
+    read_python,
+    runs,
+    text_of,
+)
 
 from .keys import SKYRL, SKYRL_TRAIN
 from .names import ENGINE, FLAT_ENGINE_KEYS

@@ -2,12 +2,10 @@
 
 import re
 
-from rldoctor.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Source, Tokenizer
-from rldoctor.job.model import Process
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
-from rldoctor.tracing import Trace
+from rldoctor.plugin import Process, Value, known
+from rldoctor.plugin.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Source, Tokenizer
+from rldoctor.plugin.readers import Settings, text_of
+from rldoctor.plugin.tracing import Trace
 
 from .reader import data_keys, listed_texts
 

@@ -6,10 +6,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.textfile import read_text_file
-from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.hydra import config_keys
-from rldoctor.job.reading.pysource import classes, field_nodes, last_name, literal_or_none, read_python
+from rldoctor.plugin import read_text_file
+from rldoctor.plugin.readers import (
+    Group,
+    Source,
+    classes,
+    config_keys,
+    field_nodes,
+    last_name,
+    literal_or_none,
+    read_python,
+)
 
 from .choices import read_choices
 from .names import ENGINE, OLD_PACKING

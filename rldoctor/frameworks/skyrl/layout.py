@@ -1,8 +1,7 @@
 """Which of SkyRL's models take GPUs of their own (`build_models` in train/trainer.py, 0.4.0)."""
 
-from rldoctor.job.reading.base import product
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Value, known
+from rldoctor.plugin.readers import Settings, product
 
 from .names import ALGORITHM, COLOCATED, CRITIC_MODEL, ENGINE, ENGINE_SIZES, PLACEMENT
 

@@ -5,11 +5,8 @@ From `workers/model_wrapper.py`, `workers/worker_dispatch.py` and `distributed/f
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import implied
-from rldoctor.job.settings import Settings
-from rldoctor.job.training import Logits, Offload, Padding, Pass, Sharding, Split, Training, Work
-from rldoctor.job.values import known
+from rldoctor.plugin import Logits, Offload, Padding, Pass, Sharding, Split, Training, Work, known
+from rldoctor.plugin.readers import Launch, Settings, implied
 
 from .layout import gpus_of, is_on
 from .names import COLOCATED, PACKING, POLICY, SAMPLES, STRATEGY

@@ -2,11 +2,20 @@
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Engine, JobPath, PathUse, Port, PortUse, Process, Role, SyncProtocol, WeightSync
-from rldoctor.job.reading.base import Installed, derived, implied, launched, local_paths, output_paths
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import (
+    Engine,
+    JobPath,
+    PathUse,
+    Port,
+    PortUse,
+    Process,
+    Role,
+    SyncProtocol,
+    Value,
+    WeightSync,
+    known,
+)
+from rldoctor.plugin.readers import Installed, Launch, Settings, derived, implied, launched, local_paths, output_paths
 
 from .entry import entry_of
 from .keys import SKYRL, SKYRL_TRAIN

@@ -7,14 +7,27 @@ from functools import cache
 
 from packaging.version import Version
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.definitions import Definitions, History, table
-from rldoctor.job.reading.hydra import Composition, ConfigFile, group_choices
-from rldoctor.job.reading.keys import KeyFinder, stray_word, unparsable
-from rldoctor.job.reading.overrides import Arguments, KeyCheck, Override, assigned_in, hydra_arguments
-from rldoctor.job.settings import Refusal, Settings, Spelling
-from rldoctor.job.values import Value
+from rldoctor.plugin import InputError, Value
+from rldoctor.plugin.readers import (
+    Arguments,
+    Composition,
+    ConfigFile,
+    Definitions,
+    History,
+    KeyCheck,
+    KeyFinder,
+    Launch,
+    Override,
+    Refusal,
+    Settings,
+    Spelling,
+    assigned_in,
+    group_choices,
+    hydra_arguments,
+    stray_word,
+    table,
+    unparsable,
+)
 
 from .choices import refused_choices
 from .entry import HAND_OVER, Entry, added_keys

@@ -1,13 +1,21 @@
 """What slime reads (utils/data.py, rollout/data_source.py and rollout/rm_hub/, 0.1.0 to 0.3.1)."""
 
-from rldoctor.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Reward, Source, Tokenizer, Tracker
-from rldoctor.inputs.rewards import reward_in
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
-from rldoctor.tracing import Place, Trace
+from rldoctor.plugin import Process, Value, known, to_paste
+from rldoctor.plugin.inputs import (
+    Column,
+    Dataset,
+    Form,
+    Inputs,
+    Overlong,
+    Prompts,
+    Reward,
+    Source,
+    Tokenizer,
+    Tracker,
+    reward_in,
+)
+from rldoctor.plugin.readers import Behaviour, Settings
+from rldoctor.plugin.tracing import Place, Trace
 
 from .layout import is_on
 from .parsing import has_plain_entry_point

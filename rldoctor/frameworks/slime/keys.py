@@ -11,10 +11,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.reading.definitions import Group, Source, table
-from rldoctor.job.reading.pysource import (
+from rldoctor.plugin import InputError
+from rldoctor.plugin.readers import (
+    Group,
     Option,
+    Source,
     classes,
     field_nodes,
     fields,
@@ -23,8 +24,9 @@ from rldoctor.job.reading.pysource import (
     literal_or_none,
     options,
     read_python,
+    table,
+    text_of,
 )
-from rldoctor.job.reading.source import text_of
 
 _PARSERS = ("utils/arguments.py", "backends/sglang_utils/arguments.py", "backends/megatron_utils/arguments.py")
 _MEGATRON_CONFIGS = (

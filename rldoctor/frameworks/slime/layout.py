@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from rldoctor.job.reading.base import product
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Value, known
+from rldoctor.plugin.readers import Behaviour, Settings, product
 
 _SIZES = ("num_nodes", "num_gpus_per_node")
 _CRITIC_APART = Behaviour(("ray/placement_group.py",), r"^num_gpus \+= args.critic_num_nodes", "0.2.0", "0.3.0")

@@ -6,11 +6,8 @@ and is swapped into the actor's weights for its pass.
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import derived, implied
-from rldoctor.job.settings import Settings
-from rldoctor.job.training import Logits, Offload, Padding, Pass, Sharding, Split, Training, Work
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Logits, Offload, Padding, Pass, Sharding, Split, Training, Value, Work, known
+from rldoctor.plugin.readers import Launch, Settings, derived, implied
 
 from .layout import Layout, is_on, uses_megatron
 

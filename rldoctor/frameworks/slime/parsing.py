@@ -7,15 +7,28 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flag, Flags, flag_name, word_value
-from rldoctor.job.reading.base import Installed, read_config
-from rldoctor.job.reading.definitions import Definitions
-from rldoctor.job.reading.keys import Given, KeyFinder, flag_values, stray_word, unseen_flags
-from rldoctor.job.reading.source import Behaviour, mentions, text_of
-from rldoctor.job.settings import Refusal, Settings, Spelling
-from rldoctor.job.values import Origin, Value, known
+from rldoctor.plugin import InputError, Origin, Value, known
+from rldoctor.plugin.readers import (
+    Behaviour,
+    Definitions,
+    Flag,
+    Flags,
+    Given,
+    Installed,
+    KeyFinder,
+    Launch,
+    Refusal,
+    Settings,
+    Spelling,
+    flag_name,
+    flag_values,
+    mentions,
+    read_config,
+    stray_word,
+    text_of,
+    unseen_flags,
+    word_value,
+)
 
 from .keys import MEGATRON, SGLANG, SLIME, in_sight, of_any_release
 

@@ -3,8 +3,7 @@
 import re
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import (
+from rldoctor.plugin import (
     Endpoint,
     Engine,
     PathUse,
@@ -14,12 +13,21 @@ from rldoctor.job.model import (
     Role,
     Service,
     SyncProtocol,
+    Value,
     WeightSync,
+    known,
 )
-from rldoctor.job.reading.base import Installed, derived, implied, launched, local_paths, output_paths
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
+from rldoctor.plugin.readers import (
+    Installed,
+    Launch,
+    Settings,
+    derived,
+    implied,
+    launched,
+    local_paths,
+    output_paths,
+    text_of,
+)
 
 from .keys import MEGATRON, SGLANG, SLIME
 from .layout import Layout, is_on, layout_of, uses_megatron

@@ -4,14 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags, flag_name
-from rldoctor.job.launchers import accelerate, torchrun
-from rldoctor.job.launchers.base import Context
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import Installed, read_config
-from rldoctor.job.shell import Script
+from rldoctor.plugin import Argument, InputError
+from rldoctor.plugin.readers import (
+    Context,
+    Flags,
+    Installed,
+    Launch,
+    Script,
+    accelerate,
+    flag_name,
+    read_config,
+    torchrun,
+)
 
 from .keys import TRL
 

@@ -1,7 +1,6 @@
 """The ports and addresses that TRL uses unless told otherwise, which are tried for a job that is not recognised."""
 
-from rldoctor.job.model import Endpoint, Port, PortUse
-from rldoctor.job.values import Origin, Value
+from rldoctor.plugin import Endpoint, Origin, Port, PortUse, Value
 
 GROUP_PORT = 51216
 PORTS = (

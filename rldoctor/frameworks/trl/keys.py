@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.hf_trainer import TRAINING_ARGUMENTS
-from rldoctor.job.reading.pysource import classes, fields, last_name, read_python
+from rldoctor.plugin.readers import TRAINING_ARGUMENTS, Group, Source, classes, fields, last_name, read_python
 
 TRAINERS = {"GRPO": "grpo", "RLOO": "rloo", "OnlineDPO": "online_dpo"}
 TITLES = {"grpo": "GRPO", "rloo": "RLOO", "online_dpo": "Online DPO"}

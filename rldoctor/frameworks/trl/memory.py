@@ -2,13 +2,8 @@
 
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import derived, implied, product
-from rldoctor.job.reading.hf_trainer import ZERO_STAGES, read_zero
-from rldoctor.job.settings import Settings, assignment
-from rldoctor.job.training import Logits, Pass, Sharding, Training, Work
-from rldoctor.job.values import Value, known
+from rldoctor.plugin import Logits, Pass, Process, Sharding, Training, Value, Work, known
+from rldoctor.plugin.readers import ZERO_STAGES, Launch, Settings, assignment, derived, implied, product, read_zero
 
 from .usercode import UserCode
 

@@ -3,24 +3,21 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags
-from rldoctor.job.model import JobPath, PathUse
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import read_config
-from rldoctor.job.reading.keys import (
+from rldoctor.plugin import Argument, InputError, JobPath, Origin, PathUse, Value
+from rldoctor.plugin.readers import (
+    Flags,
     Given,
     KeyFinder,
+    Launch,
+    Refusal,
     flag_values,
     is_abbreviation,
+    read_config,
     stray_word,
     unparsable,
     unseen_flags,
     yaml_values,
 )
-from rldoctor.job.settings import Refusal
-from rldoctor.job.values import Origin, Value
 
 RENAMED = {
     "evaluation_strategy": "eval_strategy",

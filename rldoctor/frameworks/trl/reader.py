@@ -1,9 +1,7 @@
 """TRL: its GRPO, RLOO and Online DPO trainers, and `trl vllm-serve`."""
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import Installed, runs, subcommand
-from rldoctor.job.reading.hf_trainer import TRANSFORMERS
+from rldoctor.plugin import Process
+from rldoctor.plugin.readers import TRANSFORMERS, Installed, Launch, runs, subcommand
 
 from .keys import SERVER, TRL
 from .server import read_server

@@ -4,14 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rldoctor.frameworks.vllm.reader import DEV_MODE, SERVE, VLLM, server_process, with_long_flags
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags
-from rldoctor.job.model import NoPipeline, Port, PortUse, Process, SyncProtocol, WeightSync
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import Installed, implied
-from rldoctor.job.reading.keys import KeyFinder
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import known
+from rldoctor.plugin import Argument, NoPipeline, Port, PortUse, Process, SyncProtocol, WeightSync, known
+from rldoctor.plugin.readers import Flags, Installed, KeyFinder, Launch, Settings, implied
 
 from .defaults import GROUP_PORT
 from .keys import SERVER, TRL

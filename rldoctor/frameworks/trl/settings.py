@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import Installed
-from rldoctor.job.reading.hf_trainer import TRAINING_ARGUMENTS, TRANSFORMERS
-from rldoctor.job.reading.keys import Given, KeyFinder
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.settings import Settings, Spelling
-from rldoctor.job.values import Origin, Value
+from rldoctor.plugin import Origin, Value
+from rldoctor.plugin.readers import (
+    TRAINING_ARGUMENTS,
+    TRANSFORMERS,
+    Given,
+    Installed,
+    KeyFinder,
+    Launch,
+    Settings,
+    Spelling,
+    text_of,
+)
 
 from .cli import PASSES_FLAGS_SINCE, is_launchers
 from .keys import CONFIGS, TRL

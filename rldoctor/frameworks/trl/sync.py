@@ -5,10 +5,24 @@ from typing import Any
 
 from packaging.version import Version
 
-from rldoctor.sync.protocol import NEW_TOKENS, Call, Group, Protocol, Sample, Step, Tensor, Transport, Update
-from rldoctor.sync.server import Kind, Server, address_flags, section_of, size_of
-from rldoctor.sync.vllm_native import VLLM
-from rldoctor.sync.web import Client
+from rldoctor.plugin.servers import (
+    NEW_TOKENS,
+    VLLM,
+    Call,
+    Client,
+    Group,
+    Kind,
+    Protocol,
+    Sample,
+    Server,
+    Step,
+    Tensor,
+    Transport,
+    Update,
+    address_flags,
+    section_of,
+    size_of,
+)
 
 _HAS_A_SERVER, _GIVES_LOGPROBS, _USES_VLLMS_ROUTES = Version("0.16"), Version("0.23"), Version("1.11.dev0")
 WORLD_SIZE, TENSOR_PARALLEL_SIZE = "/get_world_size/", "/get_tensor_parallel_size/"

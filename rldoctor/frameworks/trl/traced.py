@@ -4,18 +4,13 @@ import ast
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from rldoctor.job.command import Launch
-from rldoctor.job.files import shown
-from rldoctor.job.flags import Flags
-from rldoctor.job.model import Role
-from rldoctor.job.reading.base import launched
-from rldoctor.job.reading.keys import Given
-from rldoctor.job.values import Origin, Value
+from rldoctor.plugin import Origin, Role, Value, shown
+from rldoctor.plugin.readers import Flags, Given, Launch, launched
 
 from .keys import TRL
 
 if TYPE_CHECKING:
-    from rldoctor.tracing import Result, Trace
+    from rldoctor.plugin.tracing import Result, Trace
 
 
 class Traced:
@@ -26,7 +21,7 @@ class Traced:
 
     @cached_property
     def _trace(self) -> "Trace":
-        from rldoctor.tracing import Trace
+        from rldoctor.plugin.tracing import Trace
 
         from .inputs.stand_ins import STAND_INS
 
@@ -41,7 +36,7 @@ class Traced:
 
     def config_arguments(self, name: str, written: dict[str, ast.expr]) -> Given | None:
         """All the keywords of the one call of that config class; None where they are not known."""
-        from rldoctor.tracing.values import is_known
+        from rldoctor.plugin.tracing import is_known
 
         config = self._only_call(name)
         if config is None or config.call.open or config.lost or len(config.call.args) > 1:

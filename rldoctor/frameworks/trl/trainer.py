@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import as_integer
-from rldoctor.job.model import (
+from rldoctor.plugin import (
+    Argument,
     Endpoint,
     Engine,
+    InputError,
     NoPipeline,
     PathUse,
     Port,
@@ -17,24 +16,27 @@ from rldoctor.job.model import (
     Process,
     Role,
     SyncProtocol,
+    Value,
     WeightSync,
+    known,
 )
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import (
+from rldoctor.plugin.readers import (
     Installed,
+    Launch,
+    Settings,
+    as_integer,
+    assignment,
     derived,
     implied,
     launched,
     local_paths,
     output_paths,
+    parse_python,
     read_file,
     runs,
     source_file,
     total,
 )
-from rldoctor.job.reading.pysource import parse_python
-from rldoctor.job.settings import Settings, assignment
-from rldoctor.job.values import Value, known
 
 from .cli import as_script
 from .defaults import GROUP_PORT

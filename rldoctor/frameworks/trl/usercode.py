@@ -8,20 +8,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags, flag_name
-from rldoctor.job.reading.keys import Given
-from rldoctor.job.reading.pysource import (
+from rldoctor.plugin import Origin, Value, known
+from rldoctor.plugin.readers import (
+    Flags,
+    Given,
+    Launch,
     NotLiteral,
     classes,
     field_nodes,
+    flag_name,
     keyword,
     last_name,
     literal,
     literal_or_none,
     options,
 )
-from rldoctor.job.values import Origin, Value, known
 
 from .keys import CONFIGS, TRAINERS, TRL_CLASSES
 from .traced import Traced

@@ -5,11 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rldoctor.frameworks.vllm.reader import SERVE
-from rldoctor.job.reading.definitions import Definitions
-from rldoctor.job.reading.keys import KeyFinder
-from rldoctor.job.reading.source import mentions
-from rldoctor.job.settings import Refusal, Settings
-from rldoctor.job.values import known
+from rldoctor.plugin import known
+from rldoctor.plugin.readers import Definitions, KeyFinder, Refusal, Settings, mentions
 
 from .behaviours import BUILDS_DATACLASS, PASSES_ENGINE_KWARGS
 from .keys import DATACLASSES

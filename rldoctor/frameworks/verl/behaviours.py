@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rldoctor.job.reading.source import Behaviour
+from rldoctor.plugin.readers import Behaviour
 
 # The tests at its start were the trainer's until 0.5, and are the config's from 0.6. Own trainers copy and edit them.
 OWN_VALIDATION = r"def _?validate_config\("

@@ -4,15 +4,23 @@ import ast
 import os
 from collections.abc import Mapping
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.command import Launch
-from rldoctor.job.files import shown
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import Installed, read_file, runs, source_file
-from rldoctor.job.reading.definitions import Definitions
-from rldoctor.job.reading.hydra import ConfigFile, flattened, header
-from rldoctor.job.reading.pysource import keyword, last_name, literal_or_none, parse_python
-from rldoctor.job.yamlfile import parse_yaml
+from rldoctor.plugin import Argument, InputError, shown
+from rldoctor.plugin.readers import (
+    ConfigFile,
+    Definitions,
+    Installed,
+    Launch,
+    flattened,
+    header,
+    keyword,
+    last_name,
+    literal_or_none,
+    parse_python,
+    parse_yaml,
+    read_file,
+    runs,
+    source_file,
+)
 
 from .keys import TRAINER_CONFIGS
 

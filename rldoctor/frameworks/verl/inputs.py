@@ -6,14 +6,23 @@ import shlex
 from functools import cache, cached_property
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Reward, Source, Tokenizer, Tracker
-from rldoctor.inputs.rewards import reward_in, reward_in_file
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process
-from rldoctor.job.settings import Settings, assignment
-from rldoctor.job.values import Value, known
-from rldoctor.tracing import Call, Function, Place, Raises, Trace
+from rldoctor.plugin import InputError, Process, Value, known, to_paste
+from rldoctor.plugin.inputs import (
+    Column,
+    Dataset,
+    Form,
+    Inputs,
+    Overlong,
+    Prompts,
+    Reward,
+    Source,
+    Tokenizer,
+    Tracker,
+    reward_in,
+    reward_in_file,
+)
+from rldoctor.plugin.readers import Settings, assignment
+from rldoctor.plugin.tracing import Call, Function, Place, Raises, Trace
 
 _MODEL, _ROLLOUT = "actor_rollout_ref.model", "actor_rollout_ref.rollout"
 _DATASET = "utils/dataset/rl_dataset.py"

@@ -3,9 +3,7 @@
 import re
 from pathlib import Path
 
-from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.hydra import config_keys
-from rldoctor.job.reading.pysource import classes, fields, last_name, read_python
+from rldoctor.plugin.readers import Group, Source, classes, config_keys, fields, last_name, read_python
 
 TRAINER_CONFIGS = "trainer/config"
 DATACLASSES = "dataclasses"

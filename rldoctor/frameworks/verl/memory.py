@@ -8,11 +8,8 @@ import math
 import re
 from dataclasses import replace
 
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import derived, implied
-from rldoctor.job.settings import Settings
-from rldoctor.job.training import Logits, Offload, Padding, Pass, Sharding, Split, Training, Work
-from rldoctor.job.values import Origin, Value, known
+from rldoctor.plugin import Logits, Offload, Origin, Padding, Pass, Sharding, Split, Training, Value, Work, known
+from rldoctor.plugin.readers import Launch, Settings, derived, implied
 
 _ACTOR, _ROLLOUT, _REF, _MODEL = (f"actor_rollout_ref.{part}" for part in ("actor", "rollout", "ref", "model"))
 _MEGATRON = f"{_ACTOR}.megatron"

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from rldoctor.job.command import Launch
-from rldoctor.job.model import Engine, JobPath, NoPipeline, PathUse, Process, Role, SyncProtocol, WeightSync
-from rldoctor.job.reading.base import (
+from rldoctor.plugin import Engine, JobPath, NoPipeline, PathUse, Process, Role, SyncProtocol, Value, WeightSync, known
+from rldoctor.plugin.readers import (
+    Definitions,
+    Fit,
     Installed,
+    Launch,
+    Settings,
     derived,
     implied,
     launched,
@@ -16,9 +19,6 @@ from rldoctor.job.reading.base import (
     runs,
     total,
 )
-from rldoctor.job.reading.definitions import Definitions
-from rldoctor.job.settings import Fit, Settings
-from rldoctor.job.values import Value, known
 
 from .config_files import SEPARATE, STANDARD
 from .keys import VERL

@@ -6,16 +6,26 @@ from functools import cache
 
 from packaging.version import Version
 
-from rldoctor.core.errors import InputError
 from rldoctor.frameworks.vllm.reader import VLLM
-from rldoctor.job.command import Launch
-from rldoctor.job.reading.base import Installed, runs
-from rldoctor.job.reading.definitions import History, table
-from rldoctor.job.reading.hydra import Composition, ConfigFile, group_choices
-from rldoctor.job.reading.keys import KeyFinder, unparsable
-from rldoctor.job.reading.overrides import KeyCheck, assigned_in, hydra_arguments
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.settings import Settings, Spelling
+from rldoctor.plugin import InputError
+from rldoctor.plugin.readers import (
+    Composition,
+    ConfigFile,
+    History,
+    Installed,
+    KeyCheck,
+    KeyFinder,
+    Launch,
+    Settings,
+    Spelling,
+    assigned_in,
+    group_choices,
+    hydra_arguments,
+    runs,
+    table,
+    text_of,
+    unparsable,
+)
 
 from .added_keys import refused_by_dataclasses, refused_by_vllm
 from .config_files import SEPARATE, STANDARD, ConfigFiles

@@ -8,36 +8,52 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.core.textfile import read_text_file
-from rldoctor.job.command import Launch
-from rldoctor.job.flags import Flags, flag_name, word_value
-from rldoctor.job.model import Engine, IfBusy, JobPath, PathUse, Port, PortUse, Process, Role, SyncProtocol, WeightSync
-from rldoctor.job.program import Argument
-from rldoctor.job.reading.base import (
+from rldoctor.plugin import (
+    Argument,
+    Engine,
+    IfBusy,
+    InputError,
+    JobPath,
+    PathUse,
+    Port,
+    PortUse,
+    Process,
+    Role,
+    SyncProtocol,
+    Value,
+    WeightSync,
+    known,
+    read_text_file,
+)
+from rldoctor.plugin.readers import (
+    Flags,
+    Given,
+    Group,
     Installed,
+    KeyFinder,
+    Launch,
+    Release,
+    Settings,
+    Source,
+    Spelling,
     derived,
+    fields,
+    flag_name,
+    flag_values,
     implied,
+    is_abbreviation,
     launched,
     local_paths,
+    parse_python,
     product,
     read_config,
     runs,
     subcommand,
-)
-from rldoctor.job.reading.definitions import Group, Source
-from rldoctor.job.reading.keys import (
-    Given,
-    KeyFinder,
-    flag_values,
-    is_abbreviation,
     unparsable,
     unseen_flags,
+    word_value,
     yaml_values,
 )
-from rldoctor.job.reading.pysource import fields, parse_python
-from rldoctor.job.settings import Release, Settings, Spelling
-from rldoctor.job.values import Value, known
 
 SERVE = "serve"
 DEV_MODE = "VLLM_SERVER_DEV_MODE"

@@ -15,6 +15,7 @@ from rldoctor.probes import supervisor
 
 from . import events
 from .frames import is_users
+from .plan import Plan
 
 # From Linux's include/uapi/linux/landlock.h. The calls have these numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -31,13 +32,15 @@ _STARTS_A_JOB = re.compile(
 )
 _UPLOADS = re.compile(r"(?:^|[\s/;&|])(?:git push|(?:hf|huggingface-cli) upload|aws s3|gsutil|rclone|scp|wandb sync)\s")
 # Once the rewards are called, it is more likely to be a completion that is run as code.
-_RUNS_PYTHON = re.compile(r"(?:^|[\s/;&|])(?:python[\d.]* (?:-\w )*(?:-m |\S+\.py\b)|trl \w)")
+_RUNS_PYTHON = r"python[\d.]* (?:-\w )*(?:-m |\S+\.py\b)"
 _ONLY_READS = re.compile(r"(?:\S*/)?(?:nvidia-smi|hostname|uname|git (?:rev-parse|log|describe))\b[^>;&|]*$")
 _PASS_IT_ON = ("subprocess", "os", "asyncio", "rldoctor")
 
 
-def confine(scratch: str) -> None:
-    is_confined = _landlock(scratch)
+def confine(plan: Plan) -> None:
+    is_confined = _landlock(plan.scratch)
+    programs = "|".join([_RUNS_PYTHON, *(rf"{re.escape(program)} \w" for program in plan.trainer_commands)])
+    runs_python = re.compile(rf"(?:^|[\s/;&|])(?:{programs})")
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in ("subprocess.Popen", "os.system", "os.exec") or not _user_starts_it():
@@ -48,7 +51,7 @@ def confine(scratch: str) -> None:
         command = " ".join(map(os.fsdecode, words if isinstance(words, (list, tuple)) else [words]))
         if found := _STARTS_A_JOB.search(command) or _UPLOADS.search(command):
             events.stop(f"the program runs {found[0].strip(' /;&|')}, which a rehearsal must not")
-        if _RUNS_PYTHON.search(command) and not {"step", "rewards"} & set(events.stages):
+        if runs_python.search(command) and not {"step", "rewards"} & set(events.stages):
             events.stop("the program starts another Python program, which would have no stand-ins")
         if not is_confined and not _ONLY_READS.match(command):
             events.stop("the program runs another, which this kernel cannot keep from writing (it has no Landlock)")

@@ -18,6 +18,8 @@ class Plan:
     # None where no reader knew the program.
     framework: str | None = None
     launchers: list[str] = field(default_factory=list)
+    # The commands that training frameworks install.
+    trainer_commands: list[str] = field(default_factory=list)
     # The ranks that the launcher starts on all nodes; None is unknown.
     world_size: int | None = 1
     # The free GPUs that this process can see.

@@ -1,7 +1,7 @@
 """What ms-swift's rules share."""
 
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.judging.rules import Inapplicable, Subject
+from rldoctor.plugin.readers import Behaviour
+from rldoctor.plugin.rules import Inapplicable, Subject
 
 from ..parser import texts
 

@@ -2,9 +2,8 @@
 
 import math
 
-from rldoctor.core.text import count
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
+from rldoctor.plugin import count, known
+from rldoctor.plugin.rules import Faults, Rule, Subject, one_of
 
 from ..keys import RLHF
 from .base import has_teacher, only, ranks, tests

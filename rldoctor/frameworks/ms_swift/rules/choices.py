@@ -7,11 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import resolve
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, Undecided, one_of
+from rldoctor.plugin import known, resolve, to_paste
+from rldoctor.plugin.readers import Behaviour
+from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, Undecided, one_of
 
 from ..keys import MEGATRON, RLHF, ROLLOUT
 from ..memory import DEEPSPEED_PRESETS

@@ -2,9 +2,8 @@
 
 import math
 
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, one_of
-from rldoctor.models import tensor_parallel_problem
+from rldoctor.plugin import known
+from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, one_of, tensor_parallel_problem
 
 from ..keys import MEGATRON
 from ..memory import SPLIT_KEYS

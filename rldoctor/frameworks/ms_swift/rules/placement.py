@@ -1,13 +1,19 @@
 """An ms-swift trainer against its GPUs, its engine, and the servers that it calls."""
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import edit, to_paste
-from rldoctor.job.model import Role
-from rldoctor.job.values import known
-from rldoctor.job.wiring import may_overlap, server_of
-from rldoctor.judging.devices import device_edit, visible_count
-from rldoctor.judging.engines import other_tp
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
+from rldoctor.plugin import Role, count, edit, known, to_paste
+from rldoctor.plugin.rules import (
+    Faults,
+    Inapplicable,
+    Rule,
+    Subject,
+    device_edit,
+    may_overlap,
+    mention,
+    one_of,
+    other_tp,
+    server_of,
+    visible_count,
+)
 
 from .. import framework
 from ..command import NODES, RANKS

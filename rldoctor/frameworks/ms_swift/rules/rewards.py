@@ -4,14 +4,9 @@ import difflib
 import os
 import re
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import resolve
-from rldoctor.job.reading.definitions import table
-from rldoctor.job.reading.project import own_code
-from rldoctor.job.reading.source import text_of
-from rldoctor.job.wiring import server_of
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject
+from rldoctor.plugin import count, resolve, to_paste
+from rldoctor.plugin.readers import own_code, table, text_of
+from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, server_of
 
 from ..keys import MEGATRON, REWARDS, RLHF, SWIFT
 from .base import has_teacher, listed, only

@@ -2,12 +2,9 @@
 
 from dataclasses import replace
 
-from rldoctor.core.text import count, listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Value, known
-from rldoctor.judging.ray_cluster import known_nodes, node_size
-from rldoctor.judging.rules import Faults, Rule, Subject, mention
+from rldoctor.plugin import Value, count, known, listing, to_paste
+from rldoctor.plugin.readers import Settings
+from rldoctor.plugin.rules import Faults, Rule, Subject, known_nodes, mention, node_size
 
 from ..reader import shares
 

@@ -2,10 +2,9 @@
 
 from functools import partial
 
-from rldoctor.job.edits import to_paste
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.job.values import Value
-from rldoctor.judging.rules import Faults, Rule, Subject, Undecided, mention, one_of
+from rldoctor.plugin import Value, to_paste
+from rldoctor.plugin.readers import Behaviour
+from rldoctor.plugin.rules import Faults, Rule, Subject, Undecided, mention, one_of
 
 from ..reader import active_roles
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
-from rldoctor.core.findings import Evidence
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.job.settings import Release
-from rldoctor.judging.rules import Inapplicable, Subject
+from rldoctor.plugin import Evidence
+from rldoctor.plugin.readers import Behaviour, Release
+from rldoctor.plugin.rules import Inapplicable, Subject
 
 from ..keys import SKYRL_TRAIN
 

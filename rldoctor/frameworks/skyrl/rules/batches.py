@@ -3,9 +3,9 @@
 import math
 import re
 
-from rldoctor.core.text import count
-from rldoctor.job.reading.source import text_of
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, one_of
+from rldoctor.plugin import count
+from rldoctor.plugin.readers import text_of
+from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, one_of
 
 from ..names import SAMPLES
 from .assertions import asserts, only_in_training

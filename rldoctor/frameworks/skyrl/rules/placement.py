@@ -2,14 +2,18 @@
 
 import math
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.judging.devices import more_gpus
-from rldoctor.judging.ray_cluster import known_nodes, node_size
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
-from rldoctor.models import tensor_parallel_problem
+from rldoctor.plugin import count, known, to_paste
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Rule,
+    Subject,
+    known_nodes,
+    more_gpus,
+    node_size,
+    one_of,
+    tensor_parallel_problem,
+)
 
 from ..layout import KL_SWITCHES, pools, size_keys
 from ..names import COLOCATED, CRITIC_MODEL, ENGINE, ENGINE_SIZES, PLACEMENT, POLICY, STRATEGY

@@ -4,11 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.reading.source import text_of
-from rldoctor.judging.rules import Faults, Rule, Subject, Undecided, one_of
-from rldoctor.plugin import Evidence, Level
+from rldoctor.plugin import Evidence, Level, listing, to_paste
+from rldoctor.plugin.readers import text_of
+from rldoctor.plugin.rules import Faults, Rule, Subject, Undecided, one_of
 
 from ..names import ALGORITHM, COLOCATED, CRITIC_MODEL, ENGINE, MODEL, PACKING, POLICY, STRATEGY
 from .assertions import Assertion, asserts, only_in_training

@@ -1,7 +1,7 @@
 """How a rollout's samples are cut into training steps (utils/arguments.py and ray/rollout.py, 0.1.0 to 0.3.1)."""
 
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
+from rldoctor.plugin.readers import Behaviour
+from rldoctor.plugin.rules import Faults, Rule, Subject, one_of
 
 from ..layout import trains
 from .common import actor_gpus, asserts, has_own_rollouts, under_megatron

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.judging.rules import Inapplicable, Subject
+from rldoctor.plugin.readers import Behaviour
+from rldoctor.plugin.rules import Inapplicable, Subject
 
 from ..layout import layout_of
 

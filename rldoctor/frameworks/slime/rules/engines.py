@@ -1,10 +1,18 @@
 """How slime lays out its SGLang engines, and what it asks of them (ray/rollout.py, 0.1.0 to 0.3.1)."""
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import assignment
-from rldoctor.judging.engines import context_evidence, engine_of, is_reshaped, other_tp
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, one_of
+from rldoctor.plugin import count, to_paste
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Inapplicable,
+    Rule,
+    Subject,
+    context_evidence,
+    engine_of,
+    is_reshaped,
+    one_of,
+    other_tp,
+)
 
 from ..layout import layout_of
 from ..reader import sglang_size

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.reading.source import Behaviour, text_of
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, Undecided, mention, one_of
+from rldoctor.plugin import known, listing, to_paste
+from rldoctor.plugin.readers import Behaviour, text_of
+from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, Undecided, mention, one_of
 
 from ..keys import SLIME, of_any_release
 from ..layout import starts_engines, trains, uses_megatron

@@ -6,9 +6,8 @@ From its `training/arguments.py`, `core/parallel_state.py` and `core/transformer
 import math
 from collections.abc import Callable
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import to_paste
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
+from rldoctor.plugin import count, to_paste
+from rldoctor.plugin.rules import Faults, Rule, Subject, one_of
 
 from .common import actor_gpus, asserts, under_megatron
 

@@ -1,9 +1,7 @@
 """The GPUs that slime asks Ray for, against those that the job gives Ray."""
 
-from rldoctor.core.text import count
-from rldoctor.job.edits import to_paste
-from rldoctor.judging.ray_cluster import known_nodes, node_size
-from rldoctor.judging.rules import Faults, Rule, Subject, mention
+from rldoctor.plugin import count, to_paste
+from rldoctor.plugin.rules import Faults, Rule, Subject, known_nodes, mention, node_size
 
 from ..layout import layout_of
 

@@ -5,13 +5,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from rldoctor.core.findings import Evidence
-from rldoctor.core.text import listing
-from rldoctor.job.edits import to_paste
-from rldoctor.job.files import shown
-from rldoctor.job.values import Value
-from rldoctor.judging.rules import Faults, Rule, Subject, mention
-from rldoctor.models import Model
+from rldoctor.plugin import Evidence, Value, listing, shown, to_paste
+from rldoctor.plugin.rules import Faults, Model, Rule, Subject, mention
 
 from ..parsing import SHAPE_FILE, has_plain_entry_point
 from .common import asserts, under_megatron

@@ -3,12 +3,10 @@
 import re
 from dataclasses import replace
 
-from rldoctor.inputs import Inputs, Tracker
-from rldoctor.job.model import Process
-from rldoctor.job.reading.hf_trainer import TRANSFORMERS
-from rldoctor.job.settings import Settings, assignment
-from rldoctor.job.values import Value, known
-from rldoctor.tracing import Result, Trace
+from rldoctor.plugin import Process, Value, known
+from rldoctor.plugin.inputs import Inputs, Tracker
+from rldoctor.plugin.readers import TRANSFORMERS, Settings, assignment
+from rldoctor.plugin.tracing import Result, Trace
 
 from ..keys import TRL
 from .stand_ins import STAND_INS

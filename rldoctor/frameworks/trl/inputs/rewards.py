@@ -7,10 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.inputs import Column, Form, MissingColumn, Prompts, Reward, Row
-from rldoctor.inputs.rewards import function_of, unfilled
-from rldoctor.tracing import TEXT, UNKNOWN, Call, Foreign, Function, Items, Place, Raises, Table, Trace
+from rldoctor.plugin import InputError
+from rldoctor.plugin.inputs import Column, Form, MissingColumn, Prompts, Reward, Row, function_of, unfilled
+from rldoctor.plugin.tracing import TEXT, UNKNOWN, Call, Foreign, Function, Items, Place, Raises, Table, Trace
 
 from ..keys import TRL
 

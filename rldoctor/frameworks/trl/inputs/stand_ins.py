@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rldoctor.core.errors import InputError
-from rldoctor.job.reading.definitions import table
-from rldoctor.job.settings import Fit
-from rldoctor.tracing import Call, DataclassParser, Foreign, Instance, Items, Table, Trace
+from rldoctor.plugin import InputError
+from rldoctor.plugin.readers import Fit, table
+from rldoctor.plugin.tracing import Call, DataclassParser, Foreign, Instance, Items, Table, Trace
 
 from ..keys import CONFIGS, TRL
 

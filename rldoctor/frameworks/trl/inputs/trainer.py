@@ -3,16 +3,21 @@
 from dataclasses import replace
 from typing import Any
 
-from rldoctor.inputs import Column, Dataset, Form, Inputs, Overlong, Prompts, Tokenizer
-from rldoctor.inputs.loading import NotFollowed, dataset_of, then
-from rldoctor.job.files import shown
-from rldoctor.job.model import Process
-from rldoctor.job.reading.base import product
-from rldoctor.job.reading.hf_trainer import TRANSFORMERS
-from rldoctor.job.settings import Settings
-from rldoctor.job.values import Origin, Value, known
-from rldoctor.tracing import Foreign, Place, Result, Trace
-from rldoctor.tracing.library import path_text
+from rldoctor.plugin import Origin, Process, Value, known, shown
+from rldoctor.plugin.inputs import (
+    Column,
+    Dataset,
+    Form,
+    Inputs,
+    NotFollowed,
+    Overlong,
+    Prompts,
+    Tokenizer,
+    dataset_of,
+    then,
+)
+from rldoctor.plugin.readers import TRANSFORMERS, Settings, product
+from rldoctor.plugin.tracing import Foreign, Place, Result, Trace, path_text
 
 from .rewards import Rewards
 

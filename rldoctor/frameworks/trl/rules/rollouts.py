@@ -2,13 +2,20 @@
 
 from packaging.version import Version
 
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import Process, Role, SyncProtocol
-from rldoctor.job.settings import assignment
-from rldoctor.job.values import known
-from rldoctor.job.wiring import server_of
-from rldoctor.judging.engines import engine_of, is_reshaped, vllm_version
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
+from rldoctor.plugin import Process, Role, SyncProtocol, known, to_paste
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Inapplicable,
+    Rule,
+    Subject,
+    engine_of,
+    is_reshaped,
+    mention,
+    one_of,
+    server_of,
+    vllm_version,
+)
 
 DEV_MODE = "VLLM_SERVER_DEV_MODE"
 _TRANSFER_FLAG = """--weight-transfer-config '{"backend": "nccl"}'"""

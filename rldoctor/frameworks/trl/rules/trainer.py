@@ -1,13 +1,18 @@
 """What TRL's trainers demand of their settings."""
 
-from rldoctor.job.edits import to_paste
-from rldoctor.job.model import PortUse, Role
-from rldoctor.job.reading.source import Behaviour
-from rldoctor.job.values import known
-from rldoctor.job.wiring import may_overlap
-from rldoctor.judging.devices import visible_count
-from rldoctor.judging.engines import other_tp
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
+from rldoctor.plugin import PortUse, Role, known, to_paste
+from rldoctor.plugin.readers import Behaviour
+from rldoctor.plugin.rules import (
+    Faults,
+    Inapplicable,
+    Rule,
+    Subject,
+    may_overlap,
+    mention,
+    one_of,
+    other_tp,
+    visible_count,
+)
 
 from ..keys import SERVER
 from ..trainer import rollout_mode

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
+from rldoctor.plugin import known
+from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, mention, one_of
 
 from .. import behaviours
 from ..reader import ACTOR, REF, ROLLOUT

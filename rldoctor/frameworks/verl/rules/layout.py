@@ -2,10 +2,18 @@
 
 import math
 
-from rldoctor.job.values import known
-from rldoctor.judging.engines import context_evidence, may_exceed_context, other_tp
-from rldoctor.judging.rules import Faults, Inapplicable, Rule, Subject, one_of
-from rldoctor.models import tensor_parallel_problem
+from rldoctor.plugin import known
+from rldoctor.plugin.rules import (
+    Faults,
+    Inapplicable,
+    Rule,
+    Subject,
+    context_evidence,
+    may_exceed_context,
+    one_of,
+    other_tp,
+    tensor_parallel_problem,
+)
 
 from .. import behaviours
 from ..reader import ACTOR, MODEL, REF, ROLLOUT, has_critic

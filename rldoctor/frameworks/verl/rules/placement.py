@@ -1,13 +1,19 @@
 """The GPUs that verl asks Ray for, against those that the job gives Ray."""
 
-from rldoctor.core.text import count
-from rldoctor.host.visibility import VISIBLE_DEVICES
-from rldoctor.job.edits import to_paste
-from rldoctor.job.settings import assignment
-from rldoctor.judging.devices import more_gpus
-from rldoctor.judging.engines import worker_variable
-from rldoctor.judging.ray_cluster import known_nodes, node_size, ray_workers
-from rldoctor.judging.rules import Faults, Rule, Subject, one_of
+from rldoctor.plugin import count, to_paste
+from rldoctor.plugin.machine import VISIBLE_DEVICES
+from rldoctor.plugin.readers import assignment
+from rldoctor.plugin.rules import (
+    Faults,
+    Rule,
+    Subject,
+    known_nodes,
+    more_gpus,
+    node_size,
+    one_of,
+    ray_workers,
+    worker_variable,
+)
 
 from .. import behaviours
 

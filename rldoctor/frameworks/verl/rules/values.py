@@ -3,10 +3,9 @@
 import difflib
 import re
 
-from rldoctor.core.text import listing
-from rldoctor.job.reading.source import mentions
-from rldoctor.job.values import known
-from rldoctor.judging.rules import Faults, Rule, Subject, mention, one_of
+from rldoctor.plugin import known, listing
+from rldoctor.plugin.readers import mentions
+from rldoctor.plugin.rules import Faults, Rule, Subject, mention, one_of
 
 from .. import behaviours
 from ..reader import ACTOR, ROLLOUT
