@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ..core.syntax import parse_expression
+
 QUESTIONS = ("given", "installed", "code_has")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
@@ -62,7 +64,7 @@ def verify(condition: str) -> None:
 
 
 def _parse(condition: str) -> ast.expr:
-    return ast.parse(f"({condition})", mode="eval").body
+    return parse_expression(f"({condition})")
 
 
 def _is_allowed(node: ast.AST) -> bool:

@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..core.syntax import parse_expression
 from ..core.text import listing
 
 # Not `${VARIABLE}`, and not JSON.
@@ -47,7 +48,7 @@ def names_in(template: str) -> set[str]:
     names: set[str] = set()
     for field in _FIELD.finditer(template):
         try:
-            nodes = list(ast.walk(ast.parse(field["expression"], mode="eval").body))
+            nodes = list(ast.walk(parse_expression(field["expression"])))
         except SyntaxError:
             raise ValueError(f"{field[0]} is not a value or a formula") from None
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
@@ -63,7 +64,7 @@ def names_in(template: str) -> set[str]:
 def _fill(text: str, values: Mapping[str, str], quote: bool) -> str | None:
     def value_of(field: re.Match[str]) -> str:
         try:
-            value = _evaluate(ast.parse(field["expression"], mode="eval").body, values)
+            value = _evaluate(parse_expression(field["expression"]), values)
             shown = f"{value:.2f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)
         except (_MissingValue, ArithmeticError, SyntaxError, TypeError, ValueError):
             if field["default"] is None:

@@ -6,11 +6,15 @@ from collections.abc import Callable
 from importlib import import_module
 from inspect import getsource
 
+from .syntax import parse_module
+
 
 def on_first_use(module: str) -> Callable[[str], object]:
     """Make the `__getattr__` of a module whose relative imports stand under `if TYPE_CHECKING`."""
     facade = sys.modules[module]
-    guarded = (node for block in ast.parse(getsource(facade)).body if isinstance(block, ast.If) for node in block.body)
+    guarded = (
+        node for block in parse_module(getsource(facade)).body if isinstance(block, ast.If) for node in block.body
+    )
     homes = {
         alias.name: "." * node.level + (node.module or "")
         for node in guarded

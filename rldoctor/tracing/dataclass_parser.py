@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError
+from ..core.syntax import parse_expression
 from ..job.flags import as_boolean
 from ..job.values import Origin, Value
 from ..job.yamlfile import parse_yaml
@@ -85,7 +86,7 @@ class DataclassParser(Parser):
         if kind == "bool":
             options |= {"nargs": "?", "const": True, "required": False, "default": not options["required"] and default}
         elif literal := re.fullmatch(r"Literal(\[(?:'[^'\\]*',?)+\])", re.sub(r", ", ",", field.annotation)):
-            options |= {"choices": Items(ast.literal_eval(literal[1])), "type": converter("str", str)}
+            options |= {"choices": Items(ast.literal_eval(parse_expression(literal[1]))), "type": converter("str", str)}
         elif listed or item not in TYPES:
             options["nargs"] = "+" if listed else "*"
         metadata = field.options.get("metadata", Table())

@@ -1,14 +1,13 @@
 """A Jupyter notebook: its code cells as one Python program, after the shell commands that they hold."""
 
-import ast
 import json
 import os
 import re
 import shlex
-import warnings
 from collections.abc import Iterator, Sequence
 
 from ...core.errors import InputError
+from ...core.syntax import parse_module
 from ..files import Files
 from ..pieces import HOLE, Piece, Text, literal, unknown_text
 from .document import with_unknowns
@@ -106,9 +105,7 @@ def _fed_to(program: str, lines: Sequence[Piece], in_background: bool = False) -
 
 def _parses(code: Cell) -> bool:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse("".join(line.text for line in code))
+        parse_module("".join(line.text for line in code))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True

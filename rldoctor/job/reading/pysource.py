@@ -2,13 +2,13 @@
 
 import ast
 import operator
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
+from ...core.syntax import parse_module
 from ...core.textfile import read_text_file
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
@@ -37,9 +37,7 @@ class Option:
 
 def parse_python(text: str, name: str | Path) -> ast.Module:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of bad escapes in someone else's strings
-            return ast.parse(text)
+        return parse_module(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{name}: not readable as Python: {error}") from None
 
