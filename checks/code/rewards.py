@@ -13,12 +13,7 @@ CAUSE = "user-code"
 
 def reward_findings(reading: Reading) -> Iterator[Finding]:
     for reward in reading.inputs.rewards:
-        if reward.ignored:
-            message = (
-                f"The reward function in {reward.name} is never loaded: the framework no longer reads that setting."
-            )
-            yield reading.fault("config-key", message, [reward.at], reward.ignored, reward.doubt)
-        elif finding := _signature(reading, reward) if reward.function else _absent(reading, reward):
+        if finding := _signature(reading, reward) if reward.function else _absent(reading, reward):
             yield finding
 
 
