@@ -2,7 +2,7 @@
 
 import os
 
-from rldoctor.plugin import Context, InputError, Process, known, read_text_file, shown
+from rldoctor.plugin import Context, InputError, Process, frameworks, known, read_text_file, shown
 from rldoctor.plugin.machine import Interpreter
 
 
@@ -52,6 +52,9 @@ def is_from_checkout(python: Interpreter, name: str, process: Process) -> bool:
     package = python.package(name)
     if package is None or (package.version and package.version.is_prerelease):
         return package is not None
+    module = next((one.module for one in frameworks().values() if one.distribution == name), name)
+    if (folder := python.folder(module)) and folder.parent != package.metadata_path.parent.parent:
+        return True  # a path file leads elsewhere
     try:
         source = read_text_file(package.metadata_path.with_name("direct_url.json")).text
     except InputError:

@@ -1,6 +1,7 @@
 import pytest
 
 from rldoctor.core.errors import InputError
+from rldoctor_checks.bugs import check
 from tests.bugs.stacks import Stack
 from tests.rigs.doctor import rldoctor
 
@@ -143,3 +144,11 @@ def test_a_broken_file_is_refused_by_its_field(tmp_path, old, new, field):
 def test_list_and_describe_show_the_bugs():
     assert f"{SLEEP_BUG}: Sleep mode reloads" in rldoctor("list", "--bugs").out
     assert "https://github.com/huggingface/trl/issues/5312" in rldoctor("describe", SLEEP_BUG).out
+
+
+def test_a_copy_that_a_path_file_leads_to_only_warns(tmp_path):
+    """It may have mended the bug and kept the marked line."""
+    stack, copy = trl(tmp_path), trl(tmp_path, source=FAULTY)
+    context = stack.context(SLEEPING)
+    context.host.interpreter("python").folders["trl"] = str(copy.folder / "trl")
+    assert [finding.severity for finding in check.run(context).findings] == ["warn"]
