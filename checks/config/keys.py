@@ -1,6 +1,6 @@
 """Keys and words that the program's own parser refuses."""
 
-from rldoctor.plugin import listing, to_paste
+from rldoctor.plugin import listing, shown, to_paste
 from rldoctor.plugin.readers import Refusal, assignment
 from rldoctor.plugin.rules import Faults, Rule, Subject, mention, one_of
 
@@ -44,4 +44,20 @@ def model_is_named(subject: Subject) -> Faults:
         yield subject.fault(message, one_of(assignment(model.origin, "PATH_OR_NAME")), about=model)
 
 
-RULES = (Rule("config-key", "the keys", refused_keys), Rule("config-key", "the model's name", model_is_named))
+def extras_are_defined(subject: Subject) -> Faults:
+    """Each `--extra` of `uv run` is one that the project defines."""
+    program = subject.process.program
+    if not (program and (extras := program.extras)):
+        return
+    for extra in (name for name in extras.asked if name not in extras.defined):
+        fix = f"Use one that it has: {listing(extras.defined, 'or')}." if extras.defined else f"Remove --extra {extra}."
+        message = f"{shown(extras.file)} defines no extra {extra!r}, so uv will stop before the job starts."
+        evidence = [mention(subject.process.origin, f"uv run has --extra {extra}")]
+        yield subject.fault(message, fix, evidence=evidence, certain=not subject.process.remote)
+
+
+RULES = (
+    Rule("config-key", "the keys", refused_keys),
+    Rule("config-key", "the model's name", model_is_named),
+    Rule("config-key", "uv's extras", extras_are_defined, any_job=True),
+)

@@ -68,7 +68,8 @@ def read_inputs(context: Context, process: Process) -> Reading:
         python = None if process.has_own_packages or is_elsewhere else context.python
         trace = Trace(process, python, ROOM * (10 if context.reaches(Level.FULL) else 1))
         framework = frameworks().get(process.framework or "")
-        part = framework.part("inputs") if framework and process.role is Role.TRAINER else None
+        is_read = process.role is Role.TRAINER and not (process.unread and process.settings is None)
+        part = framework.part("inputs") if framework and is_read else None
         why = "rldoctor does not know what this program reads"
         inputs = part.read(process, trace) if part else Inputs(data_unread=why, own_models=why * (not framework))
         trace.run()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..host.interpreter import Lock
 from .files import Files, resolve
 from .model import Endpoint, JobPath, Port
-from .program import Argument, Lifetime, Span
+from .program import Argument, Extras, Lifetime, Span
 from .values import Environment, Origin, Value
 
 
@@ -67,6 +67,7 @@ class Launch:
     allotted_nodes: Value[int] | None = None
     mixed_precision: Value[str] | None = None
     lock: Lock | None = None
+    extras: Extras | None = None
 
     def runs_beside(self, other: "Launch") -> bool:
         """Whether the two are on the same node, and nothing stops one before the other starts."""

@@ -87,6 +87,15 @@ class Lifetime:
 
 
 @dataclass(frozen=True)
+class Extras:
+    """The optional dependencies that a launcher is to install, and those that the project's file defines."""
+
+    file: str
+    asked: tuple[str, ...]
+    defined: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Program:
     """The command of a process, with its launchers peeled off."""
 
@@ -102,3 +111,4 @@ class Program:
     lifetime: Lifetime = Lifetime()
     # Set where its launcher makes or changes its environment first, so that no Python here has its packages yet.
     lock: Lock | None = None
+    extras: Extras | None = None

@@ -8,7 +8,7 @@ SHAPE = (
 )
 FLAGS = (
     "--hf-checkpoint models/small --ref-load models/small --prompt-data data/train.parquet --rm-type math "
-    "--num-rollout 9 --rollout-batch-size 8 --n-samples-per-prompt 6 --actor-num-gpus-per-node 4"
+    "--label-key label --num-rollout 9 --rollout-batch-size 8 --n-samples-per-prompt 6 --actor-num-gpus-per-node 4"
 )
 APART = f"CUDA_DEVICE_MAX_CONNECTIONS=1 python3 train.py {SHAPE} {FLAGS}"
 JOB = f"{APART} --colocate"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import rldoctor
 from rldoctor.job.model import PortUse
 from rldoctor.job.values import known
 from rldoctor.models import model_of
@@ -76,6 +77,11 @@ def test_ranks_come_from_the_environment(project, command, gpus, nodes):
         (GRPO, "--reward_funcs soft_overlong", "--reward_funcs soft_overlong --soft_cache_length 64", "config-key"),
         (GRPO, "--reward_funcs acuracy", "--reward_funcs accuracy", "config-key"),
         (GRPO, "--reward_weights 1 2", "--reward_weights 1", "config-key"),
+        (GRPO, "--streaming true", "--streaming true --max_steps 9", "config-key"),
+        (f"{GRPO} --quant_method bnb --quant_bits 4", "--tuner_type full", "--tuner_type lora", "config-key"),
+        (CLIENT, "--vllm_server_host http://node1", "--vllm_server_host node1", "server-unreachable"),
+        (CLIENT, "--vllm_server_host node1:8000", "--vllm_server_host fd00::8000", "server-unreachable"),
+        (CLIENT.replace("--reward_funcs format", ""), "", "--use_gym_env true", "config-key?"),
         (GRPO, "--rlhf_type dpo", "", "config-key?"),
         (GRPO, "--num_generations 1", "--num_generations 1 --teacher_model models/small", "batch-config"),
         (GRPO, "--num_generations 16", "--num_generations 16 --gradient_accumulation_steps 2", "batch-config"),
@@ -233,3 +239,8 @@ def test_what_decides_memory_is_read(project):
     lora = trainer(judge(project, f"{COLOCATE} --deepspeed zero.json --offload_model true")).training
     assert (known(lora.sharding), known(lora.lora_rank), lora.params_away) == ("zero2", 8, "between uses")
     assert trainer(judge(project, f"{MEGATRON} --tensor_model_parallel_size 2")).training.split.tensor == 2
+
+
+def test_a_job_on_ray_is_skipped_by_the_checks_of_its_inputs(project):
+    report = rldoctor.check(f"{GRPO} --use_ray true", level="static", only="data,model,code")
+    assert "error" not in [check.status for check in report.checks]

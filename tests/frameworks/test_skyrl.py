@@ -50,6 +50,23 @@ def main():
         ("0.1.0", f"{NEW} {A}.advantage_estimator=maxrl", "config-key"),
         ("0.2.0", f"{NEW} {A}.advantage_estimator=maxrl", ""),
         ("0.4.0", f"{NEW} generator.batched=flase", "config-key?"),
+        ("0.4.0", f"{NEW} {E}.backend=sglang", "config-key"),
+        ("0.4.0", f"{NEW} {A}.dynamic_sampling.type=dapo", "config-key"),
+        ("0.4.0", f"{NEW} {A}.dynamic_sampling.type=filter", ""),
+        ("0.4.0", f"{NEW} generator.step_wise_trajectories=true generator.batched=true", "config-key"),
+        ("0.4.0", f"{NEW} generator.step_wise_trajectories=true", ""),
+        ("0.4.0", f"{NEW} generator.batched=true generator.chat_template_kwargs.enable_thinking=false", "config-key"),
+        ("0.4.0", f"{NEW} generator.batched=true generator.chat_template_kwargs={{}}", ""),
+        ("0.4.0", f"{NEW} generator.batched=true generator.max_turns=4", "config-key?"),
+        ("0.4.0", f"{NEW} generator.max_turns=4 generator.chat_template_kwargs.enable_thinking=false", ""),
+        ("0.4.0", f"{NEW} trainer.resume_mode=from_path", "config-key"),
+        ("0.4.0", f"{NEW} trainer.resume_mode=from_path trainer.resume_path=s3://run/global_step_9", ""),
+        ("0.4.0", f"{APART} {E}.run_engines_locally=false", "config-key"),
+        ("0.4.0", f"{APART} {E}.run_engines_locally=false {E}.external_proxy_url=http://pool:8000", ""),
+        ("0.4.0", f"{NEW} {E}.engine_init_kwargs.max_model_len=256", "context-overflow?"),
+        ("0.4.0", f"{NEW} {E}.engine_init_kwargs.max_model_len=2048", ""),
+        ("0.4.0", f"{NEW} environment.env_class=math", "config-key?"),
+        ("0.4.0", f"{NEW} environment.env_class=aime", ""),
         ("0.4.0", f"{NEW} trainer.flash_attn=false", "config-key"),
         ("0.4.0", f"{NEW} trainer.flash_attn=false trainer.use_sample_packing=false", ""),
         ("0.4.0", f"{NEW} {P}.ref_num_gpus_per_node=2", "parallel-layout"),
@@ -121,6 +138,8 @@ def test_only_the_older_http_endpoint_holds_a_port(project):
     ("main", "more", "said"),
     [
         (OWN_MAIN, f"{A}.buffer_length=9 {A}.advantage_estimator=mine", ""),
+        (OWN_MAIN, "environment.env_class=mine", ""),
+        (f"{OWN_MAIN}def get_generator(): ...", "generator.batched=true generator.max_turns=4", ""),
         (OWN_MAIN, f"{A}.bufer_length=9", "config-key"),
         (OWN_MAIN, "trainer.buffer_length=9", "config-key"),
         (OWN_MAIN, f"{A}.advantage_estimator=grop", "config-key"),
@@ -169,3 +188,9 @@ def test_wandb_needs_its_key_in_a_variable(project, monkeypatch, script, said):
     project.write("job.sh", script)
     (config,) = rldoctor.check(script="job.sh", level="quick", only="config").checks
     assert " ".join(finding.cause for finding in config.findings if finding.severity == "fail") == said
+
+
+@pytest.mark.parametrize(("extra", "said"), [("fsdp", "package-mismatch?"), ("megatron", "")])
+def test_megatron_needs_its_extra(project, extra, said):
+    project.write("pyproject.toml", "[project.optional-dependencies]\nfsdp = []\nmegatron = []")
+    assert project.judge(MEGATRON.replace("fsdp", extra), skyrl="0.4.0").said == said

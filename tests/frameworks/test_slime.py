@@ -34,6 +34,14 @@ def trainer_of(verdict):
     [
         ("0.3.1", JOB, ""),
         ("0.1.0", f"{JOB} --global-batch-size 48", ""),
+        # Rewards and functions
+        ("0.3.1", JOB.replace("--rm-type math", ""), "config-key?"),
+        ("0.3.1", JOB.replace("--rm-type math", "--custom-rm-path rewards.score"), ""),
+        ("0.3.1", JOB.replace("--label-key label", ""), "config-key"),
+        ("0.3.1", JOB.replace("--label-key label", "--rm-type random"), ""),
+        ("0.3.1", f"{JOB} --custom-rm-path my/rewards.py", "config-key"),
+        ("0.3.1", f"{JOB} --custom-generate-function-path agent:generate", "config-key"),
+        ("0.3.1", f"{JOB} --custom-generate-function-path my.pyagent.generate", ""),
         # Its own flags, Megatron's and SGLang's
         ("0.3.1", f"{JOB} --rollout-shufle", "config-key?"),
         ("0.2.2", f"{JOB} --rollout-shufle", "config-key"),

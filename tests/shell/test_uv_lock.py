@@ -111,3 +111,17 @@ def test_what_rests_on_the_lock_only_warns():
 def test_this_machines_torch_is_not_probed_in_its_place():
     report = rldoctor.check(f"uv run --extra gpu {JOB}", only="collectives,broadcast,rehearsal", rehearse=True)
     assert [(check.status, "uv sync" in check.summary) for check in report.checks] == [("skip", True)] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "status"),
+    [
+        ("[project.optional-dependencies]\nmy_tools = []", "--extra vllm", "fail"),
+        ("[project.optional-dependencies]\nmy_tools = []", "--extra My-Tools", "skip"),
+        ("[project.optional-dependencies]\nmy_tools = []", "--package other --extra vllm", "skip"),
+        ('[project]\ndynamic = ["optional-dependencies"]', "--extra vllm", "skip"),
+    ],
+)
+def test_an_extra_is_one_that_the_project_defines(tmp_path, text, options, status):
+    (tmp_path / "pyproject.toml").write_text(text)
+    assert rldoctor.check(f"uv run {options} train.py", level="static", only="config").status == status

@@ -10,7 +10,7 @@ from typing import Any
 from rldoctor.plugin import listing, to_paste
 from rldoctor.plugin.readers import Refusal, Settings, assignment, classes, last_name, read_python, text_of
 
-from .names import ALGORITHM, ENGINE, STRATEGY
+from .names import ALGORITHM, ENGINE, SAMPLING, STRATEGY
 
 # `validate_cfg` asserts that each of these is among some literals.
 _ASSERTED = (
@@ -25,7 +25,9 @@ _REGISTERED = {
     f"{ALGORITHM}.advantage_estimator": "AdvantageEstimator",
     f"{ALGORITHM}.policy_loss_type": "PolicyLossType",
 }
-_LOGGER = "trainer.logger"
+_LOGGER, _BACKEND = "trainer.logger", f"{ENGINE}.backend"
+# Where `get_sampling_params_for_backend` is, up to 0.2 and from 0.3.
+_ENGINE_UTILS = ("inference_engines/utils.py", "inference_servers/engine_utils.py")
 
 
 def read_choices(train: Path, backend: Path) -> dict[str, list[str]]:
@@ -39,6 +41,9 @@ def read_choices(train: Path, backend: Path) -> dict[str, list[str]]:
     for key, enum in _REGISTERED.items():
         found[key] = (members := _assigned(classes(algorithms).get(enum))) and members + added
     found["trainer.resume_mode"] = _assigned(classes(read_python(train / "utils/trainer_utils.py")).get("ResumeMode"))
+    found[SAMPLING] = _compared([read_python(train / "utils/trainer_utils.py")], ".sampling_type")
+    engines = (file for name in _ENGINE_UTILS if (file := backend / name).is_file())
+    found[_BACKEND] = _compared(map(read_python, engines), _BACKEND)
     found[_LOGGER] = _assigned(classes(read_python(train / "utils/tracking.py")).get("Tracking"))
     return {key: sorted(set(names)) for key, names in found.items() if names}
 

@@ -7,16 +7,10 @@ from rldoctor.plugin.inputs import Column, Dataset, Form, Inputs, Overlong, Prom
 from rldoctor.plugin.readers import Settings, text_of
 from rldoctor.plugin.tracing import Trace
 
+from .names import ANSWERS
 from .reader import data_keys, listed_texts
 
 _FORMATS = {"parquet": "parquet", "json": "json", "jsonl": "json"}
-# The column in which each of skyrl-gym's environments looks for the right answer.
-_ANSWERS = {
-    **dict.fromkeys(
-        ("gsm8k", "gsm8k_multi_turn", "search", "searchcode", "lcb", "text2sql"), "reward_spec.ground_truth"
-    ),
-    "aime": "reward_model.ground_truth",
-}
 
 
 def read(process: Process, trace: Trace) -> Inputs:
@@ -62,7 +56,7 @@ def _source(path: Value[str]) -> Source:
 
 def _answers(settings: Settings) -> list[Column]:
     environment = settings.text("environment.env_class")
-    column = _ANSWERS.get(known(environment) or "")
+    column = ANSWERS.get(known(environment) or "")
     if not (environment and column) or environment.origin.default or settings.own_code:
         return []
     doubt = "a row may name another environment in its env_class column"

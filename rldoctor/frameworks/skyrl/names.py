@@ -4,7 +4,7 @@ ENGINE, PLACEMENT, ALGORITHM = "generator.inference_engine", "trainer.placement"
 POLICY, MODEL, CRITIC_MODEL = "trainer.policy", "trainer.policy.model.path", "trainer.critic.model.path"
 COLOCATED, SAMPLES = f"{PLACEMENT}.colocate_all", "generator.n_samples_per_prompt"
 STRATEGY, PACKING = "trainer.strategy", "trainer.remove_microbatch_padding"
-OLD_PACKING = "trainer.use_sample_packing"
+OLD_PACKING, SAMPLING = "trainer.use_sample_packing", f"{ALGORITHM}.dynamic_sampling.type"
 ENGINE_SIZES = tuple(f"{ENGINE}.{kind}_parallel_size" for kind in ("tensor", "pipeline", "data"))
 
 _MOVED = (
@@ -25,6 +25,13 @@ FLAT_ENGINE_KEYS = {
     "generator.remote_inference_engine_urls": f"{ENGINE}.remote_urls",
 }
 RENAMED = {**FLAT_ENGINE_KEYS, OLD_PACKING: PACKING}
+# The column in which each of skyrl-gym's environments looks for the right answer.
+ANSWERS = {
+    **dict.fromkeys(
+        ("gsm8k", "gsm8k_multi_turn", "search", "searchcode", "lcb", "text2sql"), "reward_spec.ground_truth"
+    ),
+    "aime": "reward_model.ground_truth",
+}
 
 
 def newest_name(key: str) -> str:

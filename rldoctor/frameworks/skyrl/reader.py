@@ -40,7 +40,8 @@ def listed_texts(settings: Settings, key: str) -> list[Value[str]]:
 
 def _engine(launch: Launch, settings: Settings) -> Engine | None:
     kind = known(settings.text(f"{ENGINE}.backend"))
-    if kind not in ("vllm", "sglang") or not is_on(settings, f"{ENGINE}.run_engines_locally"):
+    kinds = ("vllm", "sglang") if settings.release.name == SKYRL_TRAIN.title or settings.release.source else ("vllm",)
+    if kind is None or kind not in kinds or not is_on(settings, f"{ENGINE}.run_engines_locally"):
         return None
     tp, pp, dp = map(settings.integer, ENGINE_SIZES)
     length = f"{_ENGINE_OPTIONS}.max_model_len"

@@ -10,7 +10,7 @@ from ..program import Argument
 from ..shell.activation import activated, conda_prefix
 from ..values import known
 from .base import Context, in_folder, starting, with_variables
-from .uv_lock import is_synced, lock_of
+from .uv_lock import extras_of, is_synced, lock_of
 
 _UV_SWITCHES = (
     *("active", "all-extras", "all-groups", "all-packages", "compile-bytecode", "exact", "frozen", "isolated"),
@@ -32,7 +32,9 @@ def uv(launch: Launch, context: Context) -> Launch:
     if flags.has("env-file") or "UV_ENV_FILE" in launch.command.env:
         launch = replace(launch, command=replace(launch.command, env_uncertain="uv's --env-file may set it"))
     prefix = _uv_environment(launch, flags)
-    lock = lock_of(_project_root(launch, flags), flags, launch.command.env)
+    root = _project_root(launch, flags)
+    lock = lock_of(root, flags, launch.command.env)
+    launch = replace(launch, extras=None if launch.container else extras_of(root, flags, launch.command.env))
     adds = flags.has("with", "w", "with-requirements", "with-editable")
     if lock and prefix and not adds and is_synced(lock, prefix):
         launch = with_variables(launch, activated(launch.command.env, "VIRTUAL_ENV", prefix, launch.origin))

@@ -15,6 +15,7 @@ from ...core.errors import InputError
 from ...core.textfile import read_text_file
 from ...host.interpreter import MODULES, Interpreter, Lock
 from ..flags import Flags
+from ..program import Extras
 from ..values import Environment
 
 Entry = Mapping[str, Any]
@@ -28,9 +29,9 @@ _PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 def lock_of(root: Path | None, flags: Flags, env: Environment) -> Lock | None:
     """Foretell the packages of a `uv run` with these flags. None where it leaves them alone, or has no lock file."""
-    if root is None or ((flags.has("no-sync") or "UV_NO_SYNC" in env) and not flags.has("isolated")):
+    if root is None or not _syncs(flags, env):
         return None
-    extras = [canonicalize_name(name) for text in _texts(flags, "extra") for name in text.split(",")]
+    extras = _extras(flags)
     file = str(root / "uv.lock")
     try:
         entries = _entries(read_text_file(file, _LARGEST).text)
@@ -47,6 +48,31 @@ def lock_of(root: Path | None, flags: Flags, env: Environment) -> Lock | None:
     options = ["--all-extras"] if flags.has("all-extras") else [f"--extra {extra}" for extra in extras]
     sync = " ".join(["uv sync", *options])
     return Lock(file, tuple(versions.items()), tuple(dict.fromkeys(sources)), sync) if reached else None
+
+
+def extras_of(root: Path | None, flags: Flags, env: Environment) -> Extras | None:
+    """Find the extras that `uv run` holds against pyproject.toml. None where it does not, or they can't be told."""
+    goes_by_another = flags.has("package", "all-packages", "all-extras", "frozen") or "UV_FROZEN" in env
+    if root is None or goes_by_another or not (_syncs(flags, env) and (asked := _extras(flags))):
+        return None
+    import tomli
+
+    file = str(root / "pyproject.toml")
+    try:
+        project = tomli.loads(read_text_file(file).text)["project"]
+        is_computed = "optional-dependencies" in project.get("dynamic", ())
+        defined = tuple(map(canonicalize_name, project.get("optional-dependencies", ())))
+    except (InputError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+    return None if is_computed else Extras(file, tuple(asked), defined)
+
+
+def _syncs(flags: Flags, env: Environment) -> bool:
+    return flags.has("isolated") or not (flags.has("no-sync") or "UV_NO_SYNC" in env)
+
+
+def _extras(flags: Flags) -> list[str]:
+    return [canonicalize_name(name) for text in _texts(flags, "extra") for name in text.split(",")]
 
 
 def is_synced(lock: Lock, prefix: str) -> bool:

@@ -99,6 +99,7 @@ def launched(launch: Launch, name: str, role: Role) -> Process:
             launch.node,
             launch.command.lifetime,
             launch.lock,
+            launch.extras,
         ),
         launch=launch,
     )

@@ -14,7 +14,7 @@ from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, Undecided
 from ..keys import MEGATRON, RLHF, ROLLOUT
 from ..memory import DEEPSPEED_PRESETS
 from ..parser import name_here
-from ..trainer import COLOCATE, GENERATING, HOST, MODE_IS_STATED_SINCE, SERVER, URL, rollout_mode
+from ..trainer import COLOCATE, GENERATING, HOST, MODE_IS_STATED_SINCE, PORT, SERVER, URL, rollout_mode
 from .base import listed, only, tests
 
 
@@ -237,6 +237,36 @@ def choices_exist(trainer: Subject) -> Faults:
             yield trainer.fault(f"ms-swift has no {key} {text!r}.", fix, about=key, certain=not may_be_added)
 
 
+def stream_has_an_end(trainer: Subject) -> Faults:
+    """`--streaming` has `--max_steps`, without which transformers' `Trainer` refuses a dataset of no length."""
+    only(trainer, RLHF)
+    if trainer.on("streaming") and not _above(trainer, "max_steps", 0):
+        message = "A streamed dataset has no length, so the trainer stops unless it is told how many steps to take."
+        yield trainer.fault(message, "Add:" + to_paste("--max_steps STEPS"), about="streaming")
+
+
+def quantised_model_has_adapters(trainer: Subject) -> Faults:
+    """A model that bitsandbytes quantises is not tuned in full, which transformers' `Trainer` refuses."""
+    only(trainer, RLHF)
+    tuner = name_here(trainer.settings, "tuner_type")
+    if trainer.text("quant_method") == "bnb" and trainer.is_set("quant_bits") and trainer.text(tuner) == "full":
+        message = "Quantised weights can't be trained, so the trainer will stop as it starts."
+        fix = "Remove --quant_method and --quant_bits, or train adapters:" + to_paste(trainer.edit(tuner, "lora"))
+        yield trainer.fault(message, fix, about="quant_method")
+
+
+def hosts_are_bare(trainer: Subject) -> Faults:
+    """`vllm_server_host` has no scheme and no port: `VLLMClient` adds both (vllm_client.py, 3.4 to 4.6)."""
+    only(trainer, RLHF, MEGATRON)
+    if rollout_mode(trainer.settings) != SERVER or trainer.is_set(URL):
+        return
+    for host in listed(trainer, HOST):
+        if found := re.fullmatch(r"(?=.*:)(?:https?://)?([\w.-]+)(?::(\d+))?/?", host):
+            message = f"ms-swift puts `http://` and a port around {host}, so it will never reach the server."
+            edits = [trainer.edit(HOST, found[1]), *([trainer.edit(PORT, found[2])] if found[2] else [])]
+            yield trainer.fault(message, "Give the host alone:" + to_paste(*edits), about=HOST)
+
+
 def method_is_meant(trainer: Subject) -> Faults:
     """A job with reward functions has `rlhf_type` grpo (warns)."""
     only(trainer, RLHF, MEGATRON)
@@ -249,5 +279,8 @@ RULES = (
     Rule("config-key", "the settings together", settings_agree),
     Rule("config-key", "the model and the dataset", inputs_are_named, lasting=True),
     Rule("config-key", "the choices", choices_exist),
+    Rule("config-key", "streaming", stream_has_an_end, lasting=True),
+    Rule("config-key", "quantisation", quantised_model_has_adapters, lasting=True),
+    Rule("server-unreachable", "the server's address", hosts_are_bare, lasting=True),
     Rule("config-key", "the method", method_is_meant),
 )

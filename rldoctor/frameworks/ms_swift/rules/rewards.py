@@ -17,11 +17,14 @@ _REGISTERED = re.compile(r"""\borms\[\s*['"]([^'"]+)['"]\s*\]\s*=""")
 _COMPUTED = re.compile(r"""\borms(\[\s*[^'"\s]|\.(update|setdefault)| as )|\w\(.*\borms\b""")
 
 
-def _may_have_gym(trainer: Subject) -> bool:
+def _has_unseen_server(trainer: Subject) -> bool:
+    server = server_of(trainer.process, trainer.processes)
+    return bool(trainer.process.calls) and not (server and server.settings)
+
+
+def _has_gym(trainer: Subject) -> bool:
     """A gym environment gives a reward too, and it may be set on the server alone."""
     server = server_of(trainer.process, trainer.processes)
-    if trainer.process.calls and not (server and server.settings):
-        return True
     everyone = [trainer.settings, *([server.settings] if server and server.settings else [])]
     return any(key in settings.given for settings in everyone for key in _GYM_KEYS)
 
@@ -31,9 +34,10 @@ def has_a_reward(trainer: Subject) -> Faults:
     only(trainer, RLHF, MEGATRON, method="grpo")
     if trainer.settings.refusals or trainer.is_set(FUNCTIONS) or trainer.is_set(MODELS):
         return
-    if not (has_teacher(trainer) or _may_have_gym(trainer)):
+    if not (has_teacher(trainer) or _has_gym(trainer)):
         fix = "Name one, such as:" + to_paste(f"--{FUNCTIONS} accuracy")
-        yield trainer.fault("GRPO is given no reward, which ms-swift refuses.", fix)
+        unless = " unless its server has a gym environment" if _has_unseen_server(trainer) else ""
+        yield trainer.fault(f"GRPO is given no reward, which ms-swift refuses{unless}.", fix, certain=not unless)
 
 
 def one_weight_each(trainer: Subject) -> Faults:
@@ -41,7 +45,7 @@ def one_weight_each(trainer: Subject) -> Faults:
     only(trainer, RLHF, MEGATRON, method="grpo")
     weights = len(listed(trainer, WEIGHTS))
     rewards = len(listed(trainer, FUNCTIONS)) + len(listed(trainer, MODELS))
-    if weights not in (0, rewards, rewards + _may_have_gym(trainer)):
+    if weights not in (0, rewards, rewards + (_has_gym(trainer) or _has_unseen_server(trainer))):
         message = f"{WEIGHTS} has {count(weights, 'weight')} for {count(rewards, 'reward')}, which ms-swift refuses."
         yield trainer.fault(message, "Give one weight for each reward, in the same order.", about=WEIGHTS)
 

@@ -11,6 +11,10 @@ from rldoctor.plugin.rules import Inapplicable, Subject
 
 from ..keys import SKYRL_TRAIN
 
+GENERATOR = "generators/skyrl_gym_generator.py"
+# What shows that the job's own code takes the place of each file.
+_REPLACED_BY = {"trainer.py": r"def build_models\(", GENERATOR: r"def get_generator\("}
+
 
 @dataclass(frozen=True)
 class Assertion(Behaviour):
@@ -28,7 +32,7 @@ def asserts(
     statement: str, since: str = "0", before: str | None = None, *, older: str | None = "", file: str = "utils/utils.py"
 ) -> Assertion:
     """Describe one in a file of the trainer's folder. `older` is as pip writes releases; None stands for none."""
-    replaced_by = r"def build_models\(" if file == "trainer.py" else None
+    replaced_by = _REPLACED_BY.get(file)
     return Assertion((f"train/{file}", file), statement, since, before, replaced_by=replaced_by, older=older)
 
 

@@ -1,6 +1,7 @@
 """Flags that slime needs, and those that it refuses together (`slime_validate_args`, 0.1.0 to 0.3.1)."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,10 @@ from .common import asserts, has_own_rollouts, under_megatron
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 _SHAPE = (("num_layers",), ("hidden_size",), ("num_attention_heads",))
 _ASYNC_IS_APART = Behaviour(("../train_async.py",), r"not args\.colocate", replaced_by=r"args\.colocate")
+_NEED_LABELS = ("deepscaler", "dapo", "math", "f1")
+_NO_LABEL = Behaviour(("utils/data.py",), r"label=data\[label_key\] if label_key is not None else None")
+_FUNCTION_KEY = re.compile(r"(\w+_(function|filter|hook)|custom_rm|custom_reward_post_process|data_source)_path")
+_ONLY_IMPORTS = Behaviour(("utils/misc.py",), r"= path\.rpartition\('\.'\)", under="^$")
 
 
 @dataclass(frozen=True)
@@ -195,10 +200,23 @@ def async_is_not_colocated(job: Subject) -> Faults:
 
 
 def reward_is_known(job: Subject) -> Faults:
-    """`--rm-type` names one of slime's rewards, and `remote_rm` has its address."""
+    """`--rm-type` names one of slime's rewards, with the labels or the address that it needs.
+
+    From `async_rm` in rollout/rm_hub/__init__.py, 0.1.0 to 0.3.1.
+    """
     if job.is_set("custom_rm_path") or has_own_rollouts(job) or not starts_engines(job.settings):
         return
+    if not job.is_set("rm_type"):
+        if has_plain_entry_point(job.settings) and not job.is_set("custom_config_path"):
+            message = "slime is given no reward, so it will stop at the first sample whose metadata has no rm_type."
+            fix = one_of("--rm-type math", "--custom-rm-path MODULE.FUNCTION")
+            yield job.fault(message, fix, certain=False)
+        return
     name = job.need(job.settings.text("rm_type")).strip().removeprefix("boxed_")
+    if name in _NEED_LABELS and not (job.is_set("label_key") or "data_source_path" in job.settings.given):
+        message = f"The reward {name!r} compares each answer with its label, and no column is named for the labels."
+        certain = has_plain_entry_point(job.settings) and job.does(_NO_LABEL)
+        yield job.fault(message, "Name the column:" + to_paste("--label-key label"), certain=certain)
     if name == "remote_rm" and not job.is_set("rm_url"):
         yield job.fault("slime has no address to send its samples to.", "Add:" + to_paste("--rm-url URL"))
     source = job.release.source
@@ -209,6 +227,22 @@ def reward_is_known(job: Subject) -> Faults:
         message = f"slime has no reward {name!r}, so it will stop at the first sample; it has {listing(rewards)}."
         fix = one_of(*meant, otherwise="Use one of those, or name a function of your own with --custom-rm-path.")
         yield job.fault(message, fix, certain=bool(from_source or job.release.installed))
+
+
+def functions_are_dotted(job: Subject) -> Faults:
+    """A function is named as `module.function`, and not by its file (`load_function` in utils/misc.py, 0.3.1)."""
+    for key, value in job.settings.given.items():
+        path = known(value)
+        if not (_FUNCTION_KEY.fullmatch(key) and isinstance(path, str) and re.search(r"[/:]|\.py$|^\w+$", path)):
+            continue
+        if (one := job.afresh()).does(_ONLY_IMPORTS):
+            file, _, function = path.partition(":")
+            module = re.sub(r"^/.*/|^\./|\.py$", "", file).replace("/", ".")
+            message = f"slime imports {job.settings.spell(key)} as `module.function`, and {path!r} is not of that form."
+            fix = "With its folder on PYTHONPATH, write:" + to_paste(
+                one.edit(key, f"{module}.{function or 'FUNCTION'}")
+            )
+            yield one.fault(message, fix, about=key, certain=not job.release.source)
 
 
 def wandb_has_a_group(job: Subject) -> Faults:
@@ -261,6 +295,7 @@ RULES = (
         True,
         rests_on=Behaviour(("*/wandb_utils.py",), r"^group = args.wandb_group \+"),
     ),
+    Rule("config-key", "the functions' names", functions_are_dotted, lasting=True),
     Rule("config-key", "the temperature", temperature_is_positive),
     Rule("config-key", _CONNECTIONS, one_connection),
 )
