@@ -69,7 +69,8 @@ def _variant(table: Table, built_in: bool) -> Variant:
 
 def _signature(table: Table, strength: Strength, built_in: bool) -> Signature:
     return Signature(
-        pattern=table.text("pattern"),
+        pattern="" if "raised_at" in table else table.text("pattern"),
+        raised_at=table.text("raised_at") if "raised_at" in table else "",
         example=table.text("example").strip("\n"),
         strength=table.choice("strength", Strength, strength),
         near=table.text("near", ""),
@@ -117,6 +118,8 @@ def _captured_by(variant: Variant, table: Table, place: str) -> set[str]:
         field = f"{place}signatures[{number}]."
         captured |= groups_of(table, field + "pattern", signature.pattern, needs_literal=True)
         captured |= groups_of(table, field + "near", signature.near)
+        if signature.raised_at:
+            captured |= {"problem", *groups_of(table, field + "raised_at", signature.raised_at)}
         groups_of(table, field + "not_near", signature.not_near)
         groups_of(table, field + "cleared_by", signature.cleared_by, needs_literal=True)
     return captured

@@ -64,6 +64,8 @@ class Signature:
     # None: only if the example shows the line as a warning.
     any_level: bool | None = False
     raised_in: Code = Code.ANY
+    # In place of a pattern: where an exception that no pattern knows was raised, as `FILE:FUNCTION`.
+    raised_at: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,24 +68,11 @@ def location_of(event: Event) -> str | None:
 def message_for(event: Event, cause: Cause, situation: Situation) -> str:
     if event.match:
         return render(event.match.rule.variant.message, situation.values or {}) or f"{cause.title}."
-    error = one_line(_error_in_full(event))
+    error = one_line(event.error_in_full)
     if event.cause == USER_CODE and (frame := users_frame(event.raised)):
         function = f", in {frame.function}" if frame.function not in ("", "<module>") else ""
         return one_line(f"The job's own code failed at {frame.file}:{frame.number}{function}:") + f" {error}"
     return f"No known cause matches. The first real error is: {error}"
-
-
-def _error_in_full(event: Event) -> str:
-    """Return the exception's line; if it has no words, with the next line or the code that raised it."""
-    line, traceback = event.line, event.traceback
-    if not traceback or " " in line.message:
-        return line.message
-    following = [each for each in traceback.lines if each.index > line.index]
-    if line.message.endswith(":") and following:
-        return f"{line.message} {following[0].message}"
-    code = [each for each in traceback.lines if each.index < line.index and each.message.strip("^~ ")][-1:]
-    is_source = bool(code) and code[0] in traceback.code and not code[0].message.startswith(("File ", "│", "╰"))
-    return f"{line.message}, at: {code[0].message}" if is_source else line.message
 
 
 def own_remedy(event: Event) -> str:

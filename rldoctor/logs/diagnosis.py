@@ -184,7 +184,7 @@ def _divide(events: Sequence[Event], root: Event) -> tuple[list[Event], list[Eve
             continue
         if event.excuse or event.grade is Grade.HARMLESS:
             rest.append(event)
-        elif event.cause == root.cause and (event.match or _is_alike(event, root)):
+        elif _is_the_same(event, root):
             same.append(event)
         else:
             (following if _follows(event, root, is_later) else rest).append(event)
@@ -225,8 +225,12 @@ def _fate_of_others(events: list[Event], root: Diagnosis | None) -> tuple[int, s
     return number, f"{subject} then {'timed out' if 'timeout' in cause else 'failed too'}"
 
 
-def _is_alike(event: Event, other: Event) -> bool:
-    return event.line.message.partition(":")[0] == other.line.message.partition(":")[0]
+def _is_the_same(event: Event, root: Event) -> bool:
+    """Whether it has the root's cause, or is an unknown exception of the root's class."""
+    if event.match:
+        return event.cause == root.cause
+    is_alike = event.line.message.partition(":")[0] == root.line.message.partition(":")[0]
+    return is_alike and (event.cause == root.cause or event.grade is root.grade is Grade.UNMATCHED)
 
 
 def _kind_of_other(event: Event) -> Hashable:

@@ -10,7 +10,7 @@ from itertools import takewhile
 from ..causes import Code, Role, Strength
 from .lines import Line, Writer
 from .logfile import LogFile
-from .origins import is_users_fault, raised_in
+from .origins import is_users_fault, raised_in, users_frame
 from .signatures import Match, Signatures, best_match
 from .tracebacks import Raised, Traceback
 
@@ -114,8 +114,21 @@ class Event:
         """Its own line, or that of the last exception of its chain."""
         return self.traceback.chain[-1].lines[0] if self.traceback and self.traceback.chain else self.line
 
+    @property
+    def error_in_full(self) -> str:
+        """The exception's line; if it has no words, with the next line or the code that raised it."""
+        line, traceback = self.line, self.traceback
+        if not traceback or " " in line.message:
+            return line.message
+        following = [each for each in traceback.lines if each.index > line.index]
+        if line.message.endswith(":") and following:
+            return f"{line.message} {following[0].message}"
+        code = [each for each in traceback.lines if each.index < line.index and each.message.strip("^~ ")][-1:]
+        is_source = bool(code) and code[0] in traceback.code and not code[0].message.startswith(("File ", "│", "╰"))
+        return f"{line.message}, at: {code[0].message}" if is_source else line.message
 
-_INTERRUPT = re.compile(r"KeyboardInterrupt(?::|$)|\^C")
+
+_INTERRUPT = re.compile(r"(?:KeyboardInterrupt|(?:bdb\.)?BdbQuit)(?::|$)|\^C")
 _RAISES = re.compile(r"raise (?!KeyboardInterrupt)|assert ")
 _CRASH = re.compile(
     r"what\(\): |Fatal Python error|.{0,200}(?:\(core dumped\)|Check failed: |panicked at"
@@ -170,7 +183,7 @@ def _traceback_event(file: LogFile, traceback: Traceback, signatures: Signatures
     if best and _grade(best) < Grade.SYMPTOM and not _wraps_users_error(best, traceback):
         related = [match for match in failures if match is not best]
         return Event(file, best.line, _grade(best), best.rule.cause.id, best, traceback, related)
-    if interrupt := next((each for each in traceback.chain if each.name == "KeyboardInterrupt"), None):
+    if interrupt := next((each for each in traceback.chain if each.name in ("KeyboardInterrupt", "BdbQuit")), None):
         return Event(file, interrupt.lines[0], Grade.FAINT, traceback=traceback)
     # What a launcher prints just after an exception can pass for a part of its message.
     firsts = {raised.lines[0] for raised in traceback.chain}
@@ -180,6 +193,7 @@ def _traceback_event(file: LogFile, traceback: Traceback, signatures: Signatures
         if _grade(match) != Grade.CLUE and (match.rule.role is not Role.REPORT or match.line in firsts)
     }
     if raised := _first_unexplained(traceback.chain, known):
+        raised = _as_the_user_met_it(raised, traceback.chain)
         cause = USER_CODE if is_users_fault(raised) else UNKNOWN
         return Event(file, raised.lines[0], Grade.UNMATCHED, cause, None, traceback, failures)
     if best:
@@ -243,3 +257,11 @@ def _first_unexplained(chain: list[Raised], known: set[Line]) -> Raised | None:
         elif not (after_symptom and raised.while_handling) and "ray::" not in raised.lines[0].message:
             return raised
     return None
+
+
+def _as_the_user_met_it(raised: Raised, chain: list[Raised]) -> Raised:
+    """Choose the rewording of an exception that a library caught and raised anew. Only that shows the callers."""
+    if users_frame(raised):
+        return raised
+    alike = (each for each in chain[chain.index(raised) :] if each.name == raised.name)
+    return next(filter(is_users_fault, alike), raised)

@@ -50,6 +50,7 @@ _ARGUMENT = re.compile(r"(?:^|, |\()(\w+)='?([^\s',()]+)")
 _FIELD = re.compile(r"""['"](\w+)['"]: (?:(\{)|['"]?([^\s'",{}]*))""")
 _IMPORT_WARNING = re.compile(r"\S+\.py:\d+: \w*Warning")
 _LONGEST_FIELD_LINE = 300
+_KEYS_OF_A_SECTION = 6
 
 
 class Facts:
@@ -80,6 +81,13 @@ class Facts:
         values = (value for name, value in self._settings.items() if name.endswith(f".{key}"))
         return self._settings.get(key) or next(values, None)
 
+    def lacks(self, key: str) -> bool:
+        """Whether the printed config shows the section of a dotted key, and no such key in it."""
+        section, _, name = key.rpartition(".")
+        held = {each[len(section) + 1 :].partition(".")[0] for each in self._printed if each.startswith(f"{section}.")}
+        # Configs are printed in alphabetical order, so a later key shows that the print was not cut before this one.
+        return len(held) >= _KEYS_OF_A_SECTION and name < max(held) and name not in held and not self.setting(key)
+
     def version(self, package: str) -> str | None:
         """Return the release of a package, if the logs name it."""
         name = re.escape(package)
@@ -89,9 +97,13 @@ class Facts:
         return found[1] if found else None
 
     @cached_property
+    def _printed(self) -> dict[str, str]:
+        return dict(_printed_config(self._lines))
+
+    @cached_property
     def _settings(self) -> dict[str, str]:
         """The printed config, under the overrides and flags of the command line."""
-        settings = dict(_printed_config(self._lines))
+        settings = dict(self._printed)
         for line in self._lines:
             text = line.message[:20_000]
             if "=" in text:

@@ -13,6 +13,7 @@ from .facts import Facts
 from .force import mark_force
 from .logfile import LogFile
 from .ordering import in_order
+from .places import name_by_place
 from .ranking import find_root
 from .signatures import Signatures
 from .silent_diagnosis import silent_failures
@@ -30,9 +31,12 @@ def judge(files: Sequence[LogFile], signatures: Signatures, cause_folders: Seque
     ending, death = find_ending(files, events)
     verdict = find_root(events, ending, death)
     ending = settled(ending, verdict.root if verdict else None)
+    if verdict:
+        name_by_place(verdict.root, signatures.rules)
 
     facts = Facts([line for file in files for line in file.lines])
     explanation = Diagnostician(files, signatures.catalogue, facts).explain(events, verdict, ending, death)
-    silent = list(silent_failures(files, ending, facts, cause_folders))
+    named = verdict.root.cause if verdict else None
+    silent = [each for each in silent_failures(files, ending, facts, cause_folders) if each.cause != named]
     root = explanation.root_cause or (silent.pop(0) if silent else None)
     return replace(explanation, root_cause=root, other=[*silent, *explanation.other])

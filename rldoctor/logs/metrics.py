@@ -27,7 +27,7 @@ _MOST_ROWS, _SAMPLE, _LAST_SAMPLE = 2000, 2, 200
 
 @dataclass(frozen=True)
 class Row:
-    """One step's metrics. A metric that was printed as None is NaN."""
+    """One step's metrics. A reward that was printed as None is NaN."""
 
     values: dict[Measure, float]
     # The metric that gave each value.
@@ -87,7 +87,7 @@ def read_row(record: bytes, line: int, before: bytes) -> Row | None:
     values: dict[Measure, float] = {}
     names: dict[Measure, str] = {}
     for name, measure in _names().items():
-        if measure not in values and (value := _value_of(name, record)) is not None:
+        if measure not in values and (value := _value_of(name, measure, record)) is not None:
             values[measure], names[measure] = value, name.decode()
     if all(measure in _UNSPECIFIC for measure in values):
         return None
@@ -97,11 +97,13 @@ def read_row(record: bytes, line: int, before: bytes) -> Row | None:
     return Row(values, names, line, int(step) if math.isfinite(step) else None, bar, bool(_TEACHER.search(record)))
 
 
-def _value_of(name: bytes, record: bytes) -> float | None:
+def _value_of(name: bytes, measure: Measure, record: bytes) -> float | None:
     position = record.find(name)
     while position >= 0:
         if record.endswith(_BOUNDARIES, 0, position) and (found := _VALUE.match(record, position + len(name))):
-            return math.nan if found[1] in (b"None", b"null") else float(found[1])
+            if found[1] in (b"None", b"null"):
+                return math.nan if measure is Measure.REWARD else None
+            return float(found[1])
         position = record.find(name, position + 1)
     return None
 

@@ -1,4 +1,4 @@
-"""See what raises no error: an engine that drifts from the trainer, and a run with nothing to learn from."""
+"""See what raises no error: an engine that drifts from the trainer, NaN gradients, and nothing to learn from."""
 
 import itertools
 import math
@@ -21,6 +21,8 @@ _STEPS_OF_A_GAP = 3
 _EMPTY_AT_THE_START, _EMPTY_LATER = 10, 30
 # Enough where they are all of a run that is over, or where no reward was given at all.
 _EMPTY_IN_ALL = 4
+# float16 skips steps with NaN gradients until its loss scale has come down, by a half each time from 65,536.
+_NAN_STEPS, _NAN_STEPS_IN_ALL = 17, 3
 _MOSTLY = 0.8
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 32
@@ -42,7 +44,8 @@ def find_troubles(rows: Sequence[Row], is_over: bool) -> list[Trouble]:
     """Judge a run's metrics. A mismatch comes first, since it also ends the learning."""
     gaps = (_gap(measure, [row for row in rows if _has(row, measure)]) for measure in _GROSS)
     judged = [row for row in rows if _is_judgeable(row)]
-    return list(filter(None, (next(filter(None, gaps), None) or _broken_by_sync(judged), _no_signal(judged, is_over))))
+    mismatch = next(filter(None, gaps), None) or _broken_by_sync(judged)
+    return list(filter(None, (mismatch, _nan_gradients(judged, is_over) or _no_signal(judged, is_over))))
 
 
 def _has(row: Row, measure: Measure) -> bool:
@@ -72,11 +75,25 @@ def _gap(measure: Measure, rows: list[Row]) -> Trouble | None:
         variant = "drifting"
         message = (
             f"The engine's probabilities part from the trainer's at {_step(rows, start)}: {name} goes from "
-            f"{first:.3g} to {most:.3g}. Most likely the new weights have stopped reaching the engine."
+            f"{first:.3g} to {most:.3g}. {_why_it_drifts(rows, start)}"
         )
     confidence = Confidence.HIGH if max(gaps) > gross else Confidence.MEDIUM
     quoted = [rows[start], worst, rows[0]]
     return Trouble("rollout-mismatch", variant, confidence, message, measure, quoted, _sparkline(rows, measure))
+
+
+def _why_it_drifts(rows: list[Row], start: int) -> str:
+    """Guess from the rewards, which an engine with stale weights goes on earning as before."""
+    before, after = (
+        [row.values[Measure.REWARD] for row in part if _has(row, Measure.REWARD)]
+        for part in (rows[:start], rows[start:])
+    )
+    if before and after and _median(after[-len(after) // 2 :]) < max(before) / 4 < _median(before):
+        return (
+            "The reward collapses too, so the engine's weights do change: either they arrive wrong, or the policy "
+            "has diverged, as it does with too high a learning rate."
+        )
+    return "Most likely the new weights have stopped reaching the engine."
 
 
 def _is_judgeable(row: Row) -> bool:
@@ -125,6 +142,18 @@ def _broken_by_sync(rows: list[Row]) -> Trouble | None:
     return Trouble("rollout-mismatch", "drifting", Confidence.MEDIUM, message, Measure.CLIPPED, rows[1::-1], sparkline)
 
 
+def _nan_gradients(rows: list[Row], is_over: bool) -> Trouble | None:
+    """Find the steps at the end of the run whose gradient was NaN. Trainers skip such a step, and go on."""
+    rows = [row for row in rows if Measure.GRAD_NORM in row.values]
+    spoilt = list(itertools.takewhile(lambda row: not _has(row, Measure.GRAD_NORM), reversed(rows)))[::-1]
+    start = len(rows) - len(spoilt)
+    if len(spoilt) < (_NAN_STEPS_IN_ALL if is_over and not start else _NAN_STEPS):
+        return None
+    message = f"{_span(rows, start)} the gradient was NaN, so the job learnt nothing."
+    quoted, sparkline = [spoilt[0], spoilt[-1]], _sparkline(rows, Measure.GRAD_NORM)
+    return Trouble("numerical-nan", "diverged", Confidence.MEDIUM, message, Measure.GRAD_NORM, quoted, sparkline)
+
+
 def _no_signal(rows: list[Row], is_over: bool) -> Trouble | None:
     """Find the steps at the end of the run that had nothing to learn from, if they are too many for chance."""
     empty = _empty_at_the_end(rows)
@@ -136,9 +165,7 @@ def _no_signal(rows: list[Row], is_over: bool) -> Trouble | None:
     if len(empty) < needed or _is_solved(rows[:start], empty):
         return None
     variant, measure, what = _what_is_missing(empty)
-    steps = count(len(empty), "logged step")
-    when = f"From {_step(rows, start)} on, in {steps}," if start else f"In all {steps}, from {_step(rows, 0)} on,"
-    message = f"{when} {what}."
+    message = f"{_span(rows, start)} {what}."
     if all(map(_is_cut, empty)) and not lacks_rewards:
         variant, message = "all-cut", f"{message} Nearly every completion was cut at the length limit."
     is_sure = not start and all(
@@ -176,6 +203,12 @@ def _what_is_missing(empty: list[Row]) -> tuple[str, Measure, str]:
 
 def _median(values: list[float]) -> float:
     return sorted(values)[len(values) // 2]
+
+
+def _span(rows: Sequence[Row], start: int) -> str:
+    """Open a sentence about the steps from `start` to the last."""
+    steps = count(len(rows) - start, "logged step")
+    return f"From {_step(rows, start)} on, in {steps}," if start else f"In all {steps}, from {_step(rows, 0)} on,"
 
 
 def _step(rows: Sequence[Row], index: int) -> str:

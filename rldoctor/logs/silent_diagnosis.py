@@ -1,6 +1,5 @@
 """Word the failures that raise no error: what the metrics show, and a run that ended without a step."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from ..causes import Measure, load_catalogue
@@ -50,10 +49,10 @@ def diagnose_trouble(trouble: Trouble, file_name: str, facts: Facts, folders: Se
 def _in_words(row: Row, first: Measure) -> str:
     """Quote a row's telling metrics, out of the dozens on its line."""
     measures = sorted(row.values, key=lambda measure: measure is not first)[:3]
-    values = (
-        f"{row.names[each]}: {'None' if math.isnan(row.values[each]) else f'{row.values[each]:.4g}'}"
-        for each in measures
-    )
+    shown = {each: f"{row.values[each]:.4g}" for each in measures}
+    if shown.get(Measure.REWARD) == "nan":
+        shown[Measure.REWARD] = "None"
+    values = (f"{row.names[each]}: {text}" for each, text in shown.items())
     return ", ".join([*([] if row.step is None else [f"step: {row.step}"]), *values])
 
 

@@ -1,4 +1,4 @@
-"""Fit a fix to the job: leave out the settings that it has already, and the tools that its hardware lacks."""
+"""Fit a fix to the job: leave out settings that it has already or can't have, and tools that its hardware lacks."""
 
 import re
 from collections.abc import Iterator
@@ -53,7 +53,8 @@ def _steps(fix: str) -> Iterator[tuple[str, list[str]]]:
 
 def _without_present(line: str, facts: Facts) -> str:
     if override := _OVERRIDE.fullmatch(line):
-        return "" if is_set_to(override[1], override[2], facts) else line
+        is_unknown = not line.startswith("+") and facts.lacks(override[1])
+        return "" if is_unknown or is_set_to(override[1], override[2], facts) else line
     if _FLAGS.fullmatch(line):
         return " ".join(flag[0] for flag in _FLAG.finditer(line) if not is_set_to(flag[1], flag[2] or "true", facts))
     return line

@@ -143,7 +143,7 @@ class _Collector:
             return
         first = self._raised.lines[0]
         is_new_record = line.level != first.level or (line.is_stamped and not first.is_stamped)
-        if is_new_record or len(self._raised.lines) > _LONGEST_MESSAGE:
+        if is_new_record or line.message.startswith("wandb:") or len(self._raised.lines) > _LONGEST_MESSAGE:
             self._close()
         else:
             self._raised.lines.append(line)

@@ -21,11 +21,11 @@ def unresolved(live: list[Event]) -> list[Event]:
 
 
 def _counts(event: Event, live: list[Event]) -> bool:
-    if _is_in_an_excerpt(event):
-        return bool(event.match or event.traceback) or is_last(event)
     if event.match and event.is_wait:
         repeats = sum(other.match is not None and other.match.rule is event.match.rule for other in live)
         return repeats > 1 or (is_last(event) and not _is_in_training(event))
+    if _is_in_an_excerpt(event):
+        return bool(event.match or event.traceback) or is_last(event)
     if is_side_work(event):
         return False
     if event.match and event.grade is not Grade.GENERIC:

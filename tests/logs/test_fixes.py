@@ -78,3 +78,41 @@ def test_a_key_is_named_in_full():
 def test_only_the_frameworks_that_ran_are_listed():
     mentions = "/opt/envs/trl/lib/megatron/core/a.py:8: UserWarning: no Apex\nPython is /opt/envs/openrlhf/bin/python\n"
     assert set(explain_text(CONFIG + mentions + "step:1 - critic/rewards/mean:0.2\n").frameworks) == {"verl"}
+
+
+def early_config(gpus):
+    keys = ("clip_ratio", "grad_clip", "ppo_epochs", "ppo_micro_batch_size", "ppo_mini_batch_size", "shuffle")
+    actor = ",\n                                 ".join(f"'{key}': 8" for key in keys)
+    return (
+        f"{{'actor_rollout_ref': {{'actor': {{{actor}}},\n"
+        "                       'rollout': {'gpu_memory_utilization': 0.4,\n"
+        "                                   'tensor_model_parallel_size': 1}},\n"
+        f" 'trainer': {{'n_gpus_per_node': {gpus}}}}}\n"
+    )
+
+
+@pytest.mark.parametrize(("gpus", "is_lowered"), [(2, True), (8, False)])
+def test_a_key_that_the_printed_config_lacks_is_not_advised(gpus, is_lowered):
+    fix = root_of(early_config(gpus), oom("update_actor")).fix
+    assert "_per_gpu=" not in fix
+    assert ("actor.ppo_micro_batch_size=4" in fix) == is_lowered
+
+
+@pytest.mark.parametrize(("gpus", "is_spread"), [(1, False), (2, True)])
+def test_an_engine_is_not_spread_over_more_gpus_than_there_are(gpus, is_spread):
+    assert ("tensor_model_parallel_size" in root_of(early_config(gpus), oom("generate_sequences")).fix) == is_spread
+
+
+@pytest.mark.parametrize(("module", "is_installed"), [("math_verify", True), ("my_rewards", False), ("src", False)])
+def test_the_jobs_own_module_is_not_to_be_installed_from_an_index(module, is_installed):
+    assert ("pip install" in root_of(traceback(f"ModuleNotFoundError: No module named '{module}'")).fix) == is_installed
+
+
+@pytest.mark.parametrize(("function", "is_reward"), [("length_reward", True), ("_generate_and_score", False)])
+def test_only_reward_code_is_to_be_tried_on_completions(function, is_reward):
+    error = traceback("NameError: name 'x' is not defined", functions=("<module>", function), file="/work/train.py")
+    assert ("completion" in root_of("reward_weights=None\n", error).fix) == is_reward
+
+
+def test_a_trackers_parting_words_are_not_the_errors_remedy():
+    assert "sync" not in root_of(traceback("OddError: stale"), "wandb: You can sync this run to the cloud\n").fix

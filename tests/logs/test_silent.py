@@ -121,3 +121,19 @@ def test_a_monitor_takes_neither_a_heartbeat_nor_a_redrawn_bar_for_progress():
     idle = "INFO 03-01 10:00:09 [loggers.py:1] Engine 000: Avg generation throughput: 0.0 tokens/s, Running: 0 reqs\n"
     lines = [bar(3), idle, bar(3), bar(4).replace("\n", "\r")]
     assert [monitor.feed(line.encode()).progressed for line in lines] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("sound", "spoilt", "cause"), [(0, 3, "numerical-nan"), (5, 20, "numerical-nan"), (5, 2, None)]
+)
+def test_nan_gradients_up_to_the_end_spoil_a_run_that_finishes(sound, spoilt, cause):
+    assert cause_of(trl(*[{}] * sound, *[{"grad_norm": float("nan")}] * spoilt), FINISH) == cause
+
+
+def test_a_gradient_norm_that_is_not_reported_is_no_nan():
+    assert cause_of(trl(*[{"grad_norm": None}] * 20), FINISH) is None
+
+
+def test_a_gap_that_opens_as_the_reward_collapses_is_not_blamed_on_stale_weights():
+    message = root_of(trl(*[{}] * 5, *[{GAP: 0.3, "reward": 0.01}] * 5)).message
+    assert "The reward collapses too" in message

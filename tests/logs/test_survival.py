@@ -331,3 +331,8 @@ def test_deepspeed_stopping_its_ranks_is_a_failure_unless_a_new_launch_follows()
     launch = "[2026-03-01 10:05:00,000] [INFO] [launch.py:146:main] WORLD INFO DICT: {'localhost': [0, 1]}\n"
     assert cause_of(launch.replace("10:05", "09:05"), steps(), stop) == "peer-died"
     assert cause_of(steps(), stop, launch, steps()) is None
+
+
+def test_one_retry_in_a_short_log_is_no_failure():
+    retry = "'(ReadTimeoutError())' thrown while requesting HEAD https://hub.example/a/b/resolve/main/config.json\n"
+    assert cause_of(retry, "2026-03-01 10:00:02,000 - INFO - Saved the model's config\n") is None

@@ -1,0 +1,52 @@
+"""An exception that no pattern knows is named by where it was raised."""
+
+from rldoctor.logs import explain_text
+from tests.logs.samples import NOVEL, caught, cause_of, prefixed, root_of, steps
+
+PROCESSOR = "/env/site-packages/transformers/models/otter/processing_otter.py"
+TRAINER = "/env/site-packages/trl/trainer/grpo_trainer.py"
+HELPER = "/env/site-packages/somelib/table.py"
+
+
+def raised(error, *places):
+    frames = (f'  File "{file}", line 12, in {function}\n    go_on()\n' for file, function in places)
+    return f"Traceback (most recent call last):\n{''.join(frames)}{error}\n"
+
+
+def test_the_innermost_known_place_names_the_cause():
+    root = root_of(
+        raised(NOVEL, ("/work/train.py", "<module>"), (TRAINER, "__init__"), (PROCESSOR, "__call__"), (HELPER, "get"))
+    )
+    assert (root.cause, root.confidence) == ("dataset-format", "medium")
+    assert NOVEL in root.message
+
+
+def test_a_place_above_the_users_own_code_does_not_count():
+    places = (TRAINER, "__init__"), ("/work/train.py", "build"), ("/env/site-packages/trl/odd.py", "go")
+    root = root_of(raised(NOVEL, ("/work/train.py", "<module>"), *places))
+    assert root.cause == "unknown"
+    assert "raised in trl, below /work/train.py:12" in root.fix
+
+
+def test_a_place_makes_no_failure_of_an_error_that_a_worker_caught():
+    assert cause_of(steps(), prefixed("(Worker pid=7) ", raised(NOVEL, (PROCESSOR, "__call__")))) is None
+
+
+def test_the_ranks_that_meet_the_same_exception_are_counted_together():
+    text = raised(NOVEL, ("/work/train.py", "<module>"), (PROCESSOR, "__call__"))
+    explanation = explain_text(prefixed("[rank0]: ", text) + prefixed("[rank1]: ", text))
+    assert (explanation.root_cause.processes, explanation.symptoms) == (2, [])
+
+
+def test_an_exception_that_a_helper_rewords_is_still_its_callers():
+    root = root_of(
+        caught("KeyError: 'mask'"),
+        "\nDuring handling of the above exception, another exception occurred:\n\n",
+        raised("KeyError: 'no column mask in the table'", ("/work/train.py", "<module>"), (HELPER, "get")),
+    )
+    assert (root.cause, root.location) == ("user-code", "/work/train.py:12")
+
+
+def test_quitting_the_debugger_is_an_interrupt():
+    explanation = explain_text(raised("bdb.BdbQuit", ("/work/train.py", "<module>"), ("/usr/lib/python3/bdb.py", "go")))
+    assert (explanation.root_cause, explanation.ending) == (None, "interrupted")
