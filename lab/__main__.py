@@ -24,7 +24,7 @@ BY_NAME = {trial.name: trial for trial in TRIALS}
 @click.option("--reuse", is_flag=True, help="Judge recorded jobs again; run only those that are new or changed.")
 @click.option("--results", type=click.Path(path_type=Path), default=surroundings.ROOT / ".lab", help="Default: .lab")
 @click.option("--workers", type=click.IntRange(1), help="Trials at a time. Default: one a core, up to 4; 1 on GPUs.")
-@click.option("--write-docs", is_flag=True, help="Put all recorded trials into docs/accuracy.md afterwards.")
+@click.option("--write-docs", is_flag=True, help="Put all recorded trials into docs/lab.md afterwards.")
 @click.option("--list", "only_list", is_flag=True, help="List the trials, and run none.")
 def main(
     names: tuple[str, ...],

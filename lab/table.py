@@ -1,4 +1,4 @@
-"""The generated parts of docs/accuracy.md."""
+"""The generated parts of docs/lab.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from .sandbox import Outcome
 from .trial import Fault, Trial
 from .verdicts import Verdict, prediction, totals
 
-PAGE = surroundings.ROOT / "docs" / "accuracy.md"
+PAGE = surroundings.ROOT / "docs" / "lab.md"
 _BEGIN, _END = "<!-- Written by scripts/lab --write-docs: {}. -->\n", "<!-- End of the written part. -->\n"
 _COLUMNS = ("Trial", "Cause", "Foreseeable", "`check`", "Verdict in", "Job", "`explain`", "Fix, and the job after it")
 _ENDINGS = {
