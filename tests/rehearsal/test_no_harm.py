@@ -82,6 +82,19 @@ rehearsal.finish(open("../../data/a").read() + row)
     assert rehearse(tmp_path, {**PROJECT, "train.py": program}).summary == "arow"
 
 
+@pytest.mark.parametrize(
+    ("opening", "found"),
+    [
+        ("ctypes.CDLL(None).fopen(b'new/a', b'w') or throw(OSError(2, 'No such file', 'new/a'))", []),
+        ("ctypes.CDLL(None).fopen(b'other/a', b'w') or throw(OSError(2, 'No such file', 'other/a'))", ["path-missing"]),
+        ("open('new/a')", ["path-missing"]),
+    ],
+)
+def test_native_code_that_misses_a_folder_of_the_programs_own_making_is_no_fault(tmp_path, opening, found):
+    program = f"import ctypes, os\nos.mkdir('new')\ndef throw(error): raise error\n{opening}"
+    assert causes(rehearse(tmp_path, {"train.py": program})) == found
+
+
 def test_a_child_program_runs_but_cannot_write_or_kill(tmp_path):
     if ctypes.CDLL(None).syscall(444, None, 0, 1) < 6:
         missing("the kernel has no Landlock of version 6")

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -53,6 +53,8 @@ _excuses = [
     _Excuse(r"^MemoryError|can(?:no|')t allocate memory|No space left", "this machine has too little room"),
     _Excuse(r"module '?rldoctor|from 'rldoctor'", "it calls rldoctor itself"),
 ]
+# Each gives the reason why an error is no failure of the job, or None.
+excusers: list[Callable[[BaseException], str | None]] = []
 
 
 def excuse(pattern: str, why: str, *, in_code: bool = False, before: tuple[str, ...] = ()) -> None:
@@ -77,7 +79,7 @@ def excused(error: BaseException) -> str | None:
         holds = not set(one.before) & set(events.stages)
         if holds and re.search(one.pattern, code if one.in_code else said, re.IGNORECASE | re.MULTILINE):
             return one.why
-    return None
+    return next(filter(None, (excuser(error) for excuser in excusers)), None)
 
 
 def fail(error: BaseException, *, at: Any = None, cause: str | None = None, during: str = "") -> NoReturn:

@@ -11,9 +11,11 @@ import re
 import shutil
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import failures
 from .hooks import when_imported, wrap
 from .overlay import Overlay
 
@@ -23,6 +25,8 @@ _NATIVE_WRITERS = (
     ("torch", "save", 1, "f"),
     ("safetensors.torch", "save_file", 1, "filename"),
     ("pyarrow.parquet", "write_table", 1, "where"),
+    ("pyarrow.parquet", "ParquetWriter.__init__", 1, "where"),
+    ("pandas", "DataFrame.to_parquet", 1, "path"),
     ("sqlite3", "connect", 0, "database"),
     ("transformers.modeling_utils", "PreTrainedModel.save_pretrained", 1, "save_directory"),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.save_pretrained", 1, "save_directory"),
@@ -30,10 +34,12 @@ _NATIVE_WRITERS = (
 _NATIVE_READERS = (
     ("pyarrow", "memory_map", 0, "path"),
     ("pyarrow.parquet", "read_table", 0, "source"),
+    ("pandas", "read_parquet", 0, "path"),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.from_pretrained", 1, ""),
 )
 # These give paths in the hub's cache, which native code goes on to read.
 _HUB_PATHS = ("hf_hub_download", "try_to_load_from_cache")
+_NOT_FOUND = re.compile(r"No such file|[Ee]rrno:? 2\b|os error 2\b|Parent directory|be opened|to open|not open")
 
 
 class _Builtin:
@@ -148,7 +154,19 @@ def redirect(scratch: str) -> Overlay:
     if hasattr(shutil, "_rmtree_impl"):
         shutil._rmtree_impl = shutil._rmtree_unsafe  # type: ignore[attr-defined]
     _redirect_native_code(overlay)
+    failures.excusers.append(functools.partial(_missed_the_overlay, overlay))
     return overlay
+
+
+def _missed_the_overlay(overlay: Overlay, error: BaseException) -> str | None:
+    """Other native code looks in the real file system, which lacks the files and folders that the job has made."""
+    *_, (raiser, _line) = (None, 0), *traceback.walk_tb(error.__traceback__)
+    if raiser and raiser.f_globals is globals():
+        return None
+    for path in re.findall(r"[\w.~/=+@-]+", str(error)) if _NOT_FOUND.search(str(error)) else ():
+        if overlay.is_new(path) or overlay.is_new(os.path.dirname(path)):
+            return "native code looks for a path that the rehearsal made only in scratch"
+    return None
 
 
 def _replace(owner: Any, name: str, operation: Callable[..., Any]) -> None:

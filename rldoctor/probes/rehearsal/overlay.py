@@ -71,6 +71,11 @@ class Overlay:
                 self.to_move(os.path.join(copy, entry.name))
         return copy
 
+    def is_new(self, path: Any) -> bool:
+        """Whether the job has made this path, so that only the overlay has it."""
+        seen = self.seen_as(path)
+        return bool(seen and _mode(self.root + seen) and not _mode(seen))
+
     def forget(self, path: Any, dir_fd: int | None = None) -> None:
         """Hide the real file or folder from now on."""
         if seen := self.seen_as(path, dir_fd):

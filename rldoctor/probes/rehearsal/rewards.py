@@ -26,6 +26,7 @@ _TRUTH_FORMS = (
     "<think>\nLet me see.\n</think>\n<answer>{}</answer>",
     "<think>\nLet me see.\n</think>\nThe answer is \\boxed{{{}}}",
     "Let me see.\n#### {}",
+    "Let me see.\nAnswer: {}",
     "<reasoning>\nLet me see.\n</reasoning>\n<answer>\n{}\n</answer>\n",
 )
 _TRUTH_COLUMNS = (
@@ -94,8 +95,8 @@ def warn_if_all_constant(results: Sequence[Scores]) -> None:
         events.finding(
             "no-learning-signal",
             "warn",
-            "No reward tells the ground truth from rubbish, whether bare, boxed, after #### or in answer tags. "
-            "Unless they ask for another form, every advantage will be zero.",
+            "No reward tells the ground truth from rubbish, whether bare, boxed, in answer tags, or after #### or "
+            "'Answer:'. Unless they ask for another form, every advantage will be zero.",
             "Call the rewards on a completion that should score well, and compare the types of answer and truth.",
         )
 
