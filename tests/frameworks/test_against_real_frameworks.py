@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from rldoctor.frameworks.verl import rules as verl_rules
 from rldoctor.frameworks.verl.rules import batches as verl_batches
 from rldoctor.frameworks.verl.rules import layout as verl_layout
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.job.reading.hydra import flattened
-from rldoctor_checks import config
 from tests.frameworks.jobs import TRAIN_PY
 from tests.rigs.doctor import clean_env, job_python
 
@@ -150,7 +150,7 @@ def verl_case(rng):
 
 def test_verl(project, monkeypatch):
     later = (verl_layout.rollout_layout, verl_batches.mini_batch_over_gpus)  # what verl's workers meet after it
-    monkeypatch.setattr(config, "RULES", [rule for rule in config.RULES if rule.judge not in later])
+    monkeypatch.setattr(verl_rules, "RULES", [rule for rule in verl_rules.RULES if rule.judge not in later])
     rng, python = random.Random(3), job_python()
     cases = [verl_case(rng) for _ in range(60)]
     answers = ask(python, "verl", cases, project.folder)

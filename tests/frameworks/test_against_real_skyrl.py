@@ -10,7 +10,7 @@ import pytest
 from rldoctor.host.interpreter import Interpreter
 from rldoctor.logs import explain_text
 from tests.frameworks.test_skyrl import A, E, M, P
-from tests.rehearsal.ray_projects import overlays
+from tests.rehearsal.ray_projects import TYPED_DICT, overlays
 from tests.rigs.doctor import clean_env, job_python
 
 pytestmark = [pytest.mark.live, pytest.mark.slow]
@@ -56,7 +56,7 @@ def test_the_rules_agree_with_skyrls_validation(project):
     cases = [case(rng) for _ in range(400)]
     project.write("cases.json", json.dumps(cases))
     command = [job_python("verl"), Path(__file__).with_name("real_skyrl.py"), "cases.json", "answers.json"]
-    done = subprocess.run(command, env=clean_env(PYTHONPATH=site), capture_output=True, text=True)
+    done = subprocess.run(command, env=clean_env(PYTHONPATH=f"{site}:{TYPED_DICT}"), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     refusals = json.loads(Path("answers.json").read_text())
     files, table = (Interpreter("python", (3, 11), (site,), folders) for folders in ({"skyrl": f"{site}/skyrl"}, {}))

@@ -17,6 +17,7 @@ _LIBRARIES = (
     *("torch.distributed.fsdp", "torchdata.stateful_dataloader", "tensordict", "hydra", "ray", "transfer_queue"),
     *("datasets", "peft", "transformers.models.auto.processing_auto", "fastapi", "uvicorn"),
 )
+TYPED_DICT = str(ROOT / "tests/rigs/typed_dict")
 _TO_PARQUET = """
 import json, sys, pyarrow, pyarrow.parquet
 pyarrow.parquet.write_table(pyarrow.Table.from_pylist(json.load(sys.stdin)), sys.argv[1])
@@ -32,9 +33,9 @@ def overlays(*names):
 
 
 @contextlib.contextmanager
-def interpreter(*overlay_names):
+def interpreter(*overlay_names, path=""):
     """Only the libraries under the framework are imported beforehand."""
-    env = clean_env(PYTHONPATH=overlays(*overlay_names), HF_HUB_OFFLINE=1, OMP_NUM_THREADS=1)
+    env = clean_env(PYTHONPATH=path or overlays(*overlay_names), HF_HUB_OFFLINE=1, OMP_NUM_THREADS=1)
     with warm_python(job_python("verl"), _LIBRARIES, env) as python:
         yield python
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rehearsal.ray_projects import chat, interpreter, overlays, rehearse, write_model, write_rows
+from tests.rehearsal.ray_projects import TYPED_DICT, chat, interpreter, overlays, rehearse, write_model, write_rows
 
 pytestmark = [pytest.mark.live, pytest.mark.slow]
 
@@ -42,7 +42,7 @@ ray.get(start.remote(cfg))
 
 @pytest.fixture(scope="module")
 def python():
-    with interpreter() as python:
+    with interpreter(path=TYPED_DICT) as python:
         yield python
 
 

@@ -24,7 +24,8 @@ def read(launch: Launch, installed: Installed) -> Process | None:
         ("megatron", "swift.cli._megatron.main", {"rlhf": MEGATRON}),
     ):
         if (found := subcommand(launch, command, module)) and found[0] in programs:
-            return _read_command(replace(launch, arguments=found[1]), programs[found[0]], installed)
+            process = _read_command(replace(launch, arguments=found[1]), programs[found[0]], installed)
+            return replace(process, program=process.program and replace(process.program, arguments=launch.arguments))
     if program := next((program for module, program in _MODULES.items() if runs(launch, module)), None):
         return _process(Invocation(launch), program, installed)
     return _read_own_program(launch, installed) if launch.kind != "program" else None
