@@ -6,8 +6,10 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from rldoctor.plugin import Finding, JobPath, Level, PathUse, Process, Severity, listing, resolve
+from rldoctor.plugin.inputs import read_inputs
 from rldoctor.plugin.readers import assignment, is_hub_name
 from rldoctor.plugin.rules import Faults, Rule, Subject, one_of
 
@@ -57,7 +59,9 @@ def _is_certain(subject: Subject, missing: _Missing) -> bool:
     """A name that the hub may have, or a path that the job's own nodes or an earlier step may, is only a risk."""
     path = missing.named.path
     is_local_model = missing.named.use is PathUse.MODEL and not is_hub_name(str(path.value)) and not path.origin.default
-    return is_local_model and subject.context.reaches(Level.QUICK) and not missing.process.files.ran_own_program
+    if not (is_local_model and subject.context.reaches(Level.QUICK)) or missing.process.files.ran_own_program:
+        return False
+    return not read_inputs(subject.context, missing.process).saves_model(Path(missing.path))
 
 
 def _fault(subject: Subject, missing: _Missing) -> Finding:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from rldoctor.plugin import Evidence, Level, PathUse, known, resolve, shown, size, to_paste
+from rldoctor.plugin.inputs import read_inputs
 from rldoctor.plugin.readers import is_hub_name
 from rldoctor.plugin.rules import Faults, Rule, Subject, model_of, model_on_disk, offline_switch
 
@@ -34,7 +35,8 @@ def offline_model_is_cached(subject: Subject) -> Faults:
     may_change = bool(process.env_uncertain or process.files.anywhere or process.files.handed)
     message = f"The job is offline, and {name} is not in this machine's Hugging Face cache."
     fix = "Fetch it first, where the hub can be reached:" + to_paste(f"HF_HUB_OFFLINE=0 hf download {name}")
-    certain = not (hidden or may_change)
+    saved = read_inputs(subject.context, process).saves_model(Path(resolve(name, process.cwd) or ""))
+    certain = not (hidden or may_change or saved)
     yield subject.fault(message, fix, about=process.model, evidence=[offline.evidence()], certain=certain)
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from ..core.findings import Evidence, Finding, Severity, Status
@@ -14,13 +13,19 @@ from ..job.values import Origin, Value
 from ..judging.check import Context, Outcome
 from ..models.finder import find_folder
 from ..models.hub import VOCABULARIES
-from ..tracing import Import, Trace
+from ..tracing import Import, Place, Trace
+from ..tracing.library import path_text
 from ..tracing.modules import Lack
 from ..tracing.trace import ROOM
 from .model import Inputs
 
 _MOST_PROCESSES = 3  # of a sweep
-_SAVE_MODELS = ("save_pretrained", "snapshot_download")
+# Calls that write a model, with the place and keyword of the argument that names the folder.
+_SAVE_MODELS = {
+    "save_pretrained": (0, "save_directory"),
+    "save_model": (0, "output_dir"),
+    "snapshot_download": (None, "local_dir"),
+}
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,21 @@ class Reading:
     def may_change(self, path: Path) -> str:
         """Why a file or folder may be another by the time that the trainer reads it."""
         files = self.process.files
-        before = takewhile(lambda result: not result.function.name.endswith("Trainer"), self.trace.results)
-        if saves := next((one for one in before if one.function.name in _SAVE_MODELS and path.is_dir()), None):
-            return f"{saves.call.place} may write it first"
+        if saves := None if path.is_file() else self.saves_model(path):
+            return f"{saves} may write it first"
         is_changed = files.may_create(str(path)) or files.may_remove(str(path)) or files.ran_own_program
         return "an earlier step of the script may change it" if is_changed else ""
+
+    def saves_model(self, folder: Path) -> Place | None:
+        """Find where the program may save a model into that folder before it builds its last trainer."""
+        results = self.trace.results
+        trainers = [index for index, one in enumerate(results) if one.function.name.endswith("Trainer")]
+        for one in results[: max(trainers, default=None)]:
+            if one.function.name in _SAVE_MODELS:
+                named = path_text(one.call.argument(*_SAVE_MODELS[one.function.name]))
+                if named is None or folder.is_relative_to(self.trace.resolve(named) or "/"):
+                    return one.call.place
+        return None
 
 
 def read_inputs(context: Context, process: Process) -> Reading:

@@ -69,7 +69,7 @@ def judge_file(script, cwd, python, level=Level.STATIC, env=None):
     job = read_job(
         command=(), script=str(script), python="python", env=env or {}, cwd=str(cwd), interpreter=lambda _: python
     )
-    host = SimpleNamespace(interpreter=lambda _: python)
+    host = SimpleNamespace(interpreter=lambda _: python, once=lambda _, read: read())
     return Verdict(job, check.run(Context(job, host, Options(script=str(script), level=level), None, None)))
 
 

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from rldoctor.plugin import Level
 from tests.inputs.projects import CONFIG, TOKENIZER, sums
 
 
@@ -105,3 +106,16 @@ def test_a_batch_can_be_padded(project, files, code, said):
 def test_below_full_the_hub_is_not_asked(project):
     outcome = project.check("model", "--model org/name").outcome
     assert (outcome.status, "--level full" in outcome.summary) == ("skip", True)
+
+
+@pytest.mark.parametrize("name", ["sft", "./sft"])
+@pytest.mark.parametrize(("saved_to", "said"), [("sft", "model-access?"), ("other", "model-access")])
+def test_an_absent_model_only_warns_if_the_program_saves_it_first(project, name, saved_to, said):
+    project.add(f"import trl\ntrl.SFTTrainer('./model').save_model({saved_to!r})")
+    assert project.check("config", f"--model {name}", level=Level.QUICK, HF_HUB_OFFLINE="1").said == said
+
+
+def test_a_module_on_pythonpath_is_known_for_a_trainer(project):
+    os.renames("train.py", "src/mine/train.py")
+    project.command = "PYTHONPATH=src python -m mine.train"
+    assert project.check("config", "--batch 3").said == "batch-config"

@@ -82,8 +82,9 @@ def test_a_job_written_for_four_gpus_runs_on_one_cpu(tmp_path):
             script="trl grpo --model_name_or_path model --dataset_name data --reward_funcs rewards.exact "
             "--max_completion_length 64 --per_device_train_batch_size 2 --num_generations 4 --num_processes 2"
         ),
+        project(('split="train"', 'split="train", keep_in_memory=True'), setting("log_completions=True")),
     ],
-    ids=["rloo", "stream", "command"],
+    ids=["rloo", "stream", "command", "native-files"],
 )
 def test_other_healthy_styles(tmp_path, warm, files):
     result = rehearse(tmp_path, files, warm)
@@ -119,6 +120,12 @@ def test_a_mistake_is_found(tmp_path, warm, files, cause):
 def test_a_faulty_reward_is_pointed_at(tmp_path, warm, files, line):
     result = rehearse(tmp_path, files, warm)
     assert (causes(result), place(result)) == (["user-code"], ("rewards.py", line))
+
+
+def test_a_reward_that_counts_on_the_whole_batch_is_left_out(tmp_path, warm):
+    counts = ("    return [", "    assert len(completions) == 16\n    return [")
+    result = rehearse(tmp_path, project(setting("gradient_accumulation_steps=4"), counts), warm)
+    assert not causes(result) and "not rehearsed: the reward exact" in result.summary
 
 
 def test_a_layer_sized_for_the_true_model_is_no_fault(tmp_path, warm):

@@ -1,5 +1,6 @@
 """A TRL trainer as a Process: its rollouts, ports and paths."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,7 +63,8 @@ def read_script(launch: Launch, installed: Installed) -> Process | None:
     for program in ("grpo", "rloo"):
         if runs(launch, f"trl.scripts.{program}"):
             return _trainer(launch, *SettingsReader(launch, program, installed).of_trl_script())
-    file = source_file(launch)
+    found = installed.entry_file(launch) if launch.kind == "module" else None
+    file = os.path.relpath(found, launch.command.cwd) if found and launch.command.cwd else source_file(launch)
     text = _script_text(launch, file)
     code = _user_code(text, file, launch) if text and re.search(r"\btrl\b", text) else None
     if code and code.program:

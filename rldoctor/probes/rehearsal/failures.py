@@ -95,9 +95,7 @@ def fail(error: BaseException, *, at: Any = None, cause: str | None = None, duri
     if why := excused(error):
         events.end("stopped", why=why, error=summary(error), places=places[:1], traceback=_trace(error, ours=True))
     blamed = place_of(at)
-    if blamed and all(
-        place["file"] != blamed["file"] or place.get("in") != getattr(at, "__name__", "") for place in places
-    ):
+    if blamed and all((place["file"], place["in"]) != (blamed["file"], blamed["in"]) for place in places):
         places.insert(0, blamed)
     events.end(
         "failed",

@@ -24,6 +24,7 @@ _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NATIVE_WRITERS = (
     ("torch", "save", 1, "f"),
     ("safetensors.torch", "save_file", 1, "filename"),
+    ("pyarrow", "output_stream", 0, "source"),
     ("pyarrow.parquet", "write_table", 1, "where"),
     ("pyarrow.parquet", "ParquetWriter.__init__", 1, "where"),
     ("pandas", "DataFrame.to_parquet", 1, "path"),
@@ -33,6 +34,8 @@ _NATIVE_WRITERS = (
 )
 _NATIVE_READERS = (
     ("pyarrow", "memory_map", 0, "path"),
+    ("pyarrow", "input_stream", 0, "source"),
+    ("pyarrow.parquet", "ParquetFile.__init__", 1, "source"),
     ("pyarrow.parquet", "read_table", 0, "source"),
     ("pandas", "read_parquet", 0, "path"),
     ("transformers.tokenization_utils_base", "PreTrainedTokenizerBase.from_pretrained", 1, ""),

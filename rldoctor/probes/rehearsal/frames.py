@@ -50,4 +50,4 @@ def place_of(function: Any) -> dict[str, Any] | None:
     if callable(function) and not inspect.isroutine(function):
         function = type(function).__call__
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return code and {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno}
+    return code and {"file": os.path.abspath(code.co_filename), "line": code.co_firstlineno, "in": code.co_name}

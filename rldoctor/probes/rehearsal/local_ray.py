@@ -16,6 +16,7 @@ from collections.abc import Callable, Generator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from . import events
 from .events import stop
 from .failures import excuse
 from .hollow import Hollow
@@ -155,7 +156,8 @@ def _init(*_: Any, runtime_env: Any = None, **_options: Any) -> None:
 
 def _nodes() -> list[dict[str, Any]]:
     """A program that looks at its cluster may well refuse this one."""
-    excuse(r"^(?:Assertion|Runtime|Value|ZeroDivision)Error", "it may need the job's own Ray cluster")
+    until = () if "rewards" in events.stages else ("rewards",)
+    excuse(r"^(?:Assertion|Runtime|Value|ZeroDivision)Error", "it may need the job's own Ray cluster", before=until)
     resources = {"CPU": float(os.cpu_count() or 1), "GPU": 1.0}
     return [{"NodeID": _NODE_ID, "Alive": True, "NodeManagerAddress": _ADDRESS, "Resources": resources}]
 

@@ -84,8 +84,9 @@ def judge(trainer: Any, engine: Engine) -> bool:
 
     name = rows[0].get("env_class") or config.environment.env_class
     truths = [_ground_truth(row["env_extras"]) for row in rows]
-    rehearsal.warn_if_all_constant([rehearsal.try_reward(f"the environment {name}", score, truths, at=_step_of(name))])
-    return True
+    scores = rehearsal.try_reward(f"of {name}", score, truths, at=_step_of(name))
+    rehearsal.warn_if_all_constant([scores])
+    return bool(scores)
 
 
 def _total(rewards: Any) -> Any:

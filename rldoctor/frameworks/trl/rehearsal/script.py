@@ -33,6 +33,8 @@ class OneStep(trainers.Script):
         groups = self._groups_in_step()
         batch = groups * self._group
         self._rewards.listen(groups)
+        if batch != args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1):
+            rehearsal.excuse(r"len\((?:completions|prompts)\)|batch_size", "it needs its whole batch", in_code=True)
         models.prompt_listeners.append(self._prompts.show_first)
         args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, batch
         trainer.accelerator.gradient_accumulation_steps = 1
