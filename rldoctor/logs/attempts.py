@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from ..causes import Role
 from .events import Event, Excuse, Force, Grade
 from .force import ended_hydra
-from .lines import Writer
+from .lines import Line, Writer
 from .logfile import LogFile
 from .milestones import PROGRESS, Kind
 
 # Fewer steps than this may be output that was still on its way when a process died.
 SUSTAINED_STEPS = 3
+_OPENING_LINES, _SHORTEST_OPENING = 6, 20
+# Each rank may print the opening within these. A line that comes later too is routine, and opens nothing.
+_START_UP_LINES = 40
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 _ATTEMPT_FOLDER = re.compile(r"(.*)/attempt_(\d+)/")
 
 
@@ -29,6 +33,7 @@ def _last_start(file: LogFile, events: list[Event]) -> int:
     """Find the index of the line at which the file's last attempt starts; -1 if there is only one."""
     ends = [each.line.index for each in file.reached(Kind.ABORT)]
     ends += [event.last_line.index for event in events if _ended_the_program(event)]
+    ends += _ends_of_a_lone_rank(file, events)
     first_step = next((each.line.index for each in file.reached(Kind.STEP)), len(file.lines))
     # After a job has trained, what a later command misses is that job's output.
     failures = [
@@ -38,13 +43,20 @@ def _last_start(file: LogFile, events: list[Event]) -> int:
         and (event.grade <= Grade.SYMPTOM or event.role is Role.INTERRUPT)
         and not (event.role is Role.MISSING and event.line.index > first_step)
     ]
-    return max(
-        _start_by_banner(file, ends, failures), _start_by_steps(file, ends, failures), _start_by_deaths(file, failures)
-    )
+    after_an_end = (find(file, ends, failures) for find in (_start_by_banner, _start_by_opening, _start_by_steps))
+    return max(*after_an_end, _start_by_deaths(file, failures))
 
 
 def _ended_the_program(event: Event) -> bool:
     return event.force is Force.FATAL and event.traceback is not None and event.line.writer is Writer.UNNAMED
+
+
+def _ends_of_a_lone_rank(file: LogFile, events: list[Event]) -> list[int]:
+    """Find the deaths of a program that is a group of one, as with a colocated engine and no launcher."""
+    deaths = [event for event in events if event.force is Force.FATAL and event.traceback and event.line.rank == 0]
+    if not deaths or any(line.rank or line.writer in (Writer.WORKER, Writer.LAUNCHER) for line in file.lines):
+        return []
+    return [event.last_line.index for event in deaths]
 
 
 def _start_by_banner(file: LogFile, ends: list[int], failures: list[Event]) -> int:
@@ -60,6 +72,31 @@ def _start_by_banner(file: LogFile, ends: list[int], failures: list[Event]) -> i
         elif banner.kind is not Kind.IMPORT and max(last_progress, last_own_error) > index:
             start = index
     return start
+
+
+def _start_by_opening(file: LogFile, ends: list[int], failures: list[Event]) -> int:
+    """Find where the file's first lines come again after an end, as when a program with no banner is run again."""
+    outcomes = [each.since.index for each in file.reached(Kind.STEP, Kind.FINISH)]
+    outcomes += [event.first_line.index for event in failures if event.is_own_error and event.role is not Role.MISSING]
+    last_outcome = max(outcomes, default=-1)
+    ends = [end for end in ends if end < last_outcome]
+    if not ends:
+        return -1
+    opening = _opening(file) - {_shape(line) for line in file.lines[_START_UP_LINES : min(ends)]}
+    again = (line.index for line in reversed(file.lines[min(ends) + 1 : last_outcome]) if _shape(line) in opening)
+    last_again = next(again, -1)
+    return max((end + 1 for end in ends if end < last_again), default=-1)
+
+
+def _opening(file: LogFile) -> set[str]:
+    """Return the shapes of the file's first lines, unless it starts in the middle of a run."""
+    eventful = {*file.traceback_of, *(each.line for each in file.reached(Kind.LOOP, *PROGRESS))}
+    first = itertools.takewhile(lambda line: line not in eventful, file.lines[:_OPENING_LINES])
+    return {_shape(line) for line in first if line.writer is Writer.UNNAMED and len(line.message) >= _SHORTEST_OPENING}
+
+
+def _shape(line: Line) -> str:
+    return line.message[:200].translate(_NO_DIGITS)
 
 
 def _start_by_steps(file: LogFile, ends: list[int], failures: list[Event]) -> int:

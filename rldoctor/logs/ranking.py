@@ -52,7 +52,8 @@ def find_root(events: Sequence[Event], ending: Ending, death: Event | None) -> V
     root = min(suspects, key=_doubt)
     if clue := _clue_behind(root, live) or _missed_process(root, events):
         return Verdict(clue, explains=root)
-    return Verdict(root, is_contested=any(_contests(event, root) for event in suspects[: suspects.index(root)]))
+    is_contested = any(_contests(event, root) for event in suspects[: suspects.index(root)])
+    return Verdict(root, is_contested or any(_dies_again(root, death or root, event) for event in live))
 
 
 def _behind(death: Event | None, live: list[Event]) -> list[Event]:
@@ -135,6 +136,14 @@ def _contests(earlier: Event, root: Event) -> bool:
         return earlier.traceback is not None
     waited = (root.line.time or 0) - (earlier.line.time or root.line.time or 0)
     return root.role is Role.KILL and waited > _KILL_TAKES_S
+
+
+def _dies_again(root: Event, death: Event, later: Event) -> bool:
+    """Whether the process that died does so a second time, of something else: the file may hold several runs."""
+    is_same_process = later.file is death.file and later.line.process == death.line.process
+    is_own_death = later.force is Force.FATAL and later.is_known and later.is_own_error
+    is_unrelated = later.cause != root.cause and root.cause not in later.symptom_of and later.role is not Role.MISSING
+    return is_same_process and later.line.index > death.line.index and is_own_death and is_unrelated
 
 
 def _clue_behind(root: Event, live: list[Event]) -> Event | None:

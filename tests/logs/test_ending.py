@@ -158,3 +158,27 @@ def test_a_sites_cause_ranks_by_its_role(tmp_path, role, cause):
     (tmp_path / "ours.toml").write_text(fields + variant)
     log = traceback(NOVEL, "[rank1]: ") + "job reaped\n"
     assert explain_text(log, cause_folders=[str(tmp_path)]).root_cause.cause == cause
+
+
+OPENING = "10:00:01 loading the run's settings from run_7.yaml\n"
+MISSING = "FileNotFoundError: [Errno 2] No such file or directory: '/ckpt/final/model.bin'"
+
+
+@pytest.mark.parametrize("prefix", ["", "[rank0]: "])
+def test_a_run_that_opens_as_the_first_did_is_a_new_attempt(prefix):
+    first = OPENING + traceback(GPU_OOM, prefix) + "\n"
+    assert cause_of(first, OPENING, traceback(DISK_FULL, prefix)) == "disk-full"
+    assert cause_of(first, OPENING, steps(1), FINISH) is None
+
+
+def test_a_next_command_that_opens_alike_and_misses_the_jobs_output_is_no_new_attempt():
+    assert cause_of(OPENING, traceback(GPU_OOM), OPENING, traceback(MISSING)) == "gpu-oom"
+
+
+def test_a_routine_line_opens_no_new_attempt():
+    assert cause_of(OPENING * 50, traceback(GPU_OOM), OPENING, traceback(DISK_FULL)) == "gpu-oom"
+
+
+def test_a_process_that_dies_twice_leaves_doubt():
+    root = root_of(traceback(GPU_OOM), traceback(DISK_FULL))
+    assert (root.cause, root.confidence) == ("gpu-oom", "medium")
