@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..causes import Cause, Fix, Phase, Variant, load_log_data
 from ..causes.templates import render
@@ -25,8 +25,7 @@ _NO_REMEDY = re.compile(r"(?i)report|an issue|debugging|the logs?\b|documentatio
 _LAST_RESORT = "Start from the error in the evidence."
 
 
-@dataclass(frozen=True)
-class Situation:
+class Situation(NamedTuple):
     """What the choice and the wording of a fix depend on."""
 
     facts: Facts

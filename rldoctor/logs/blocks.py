@@ -4,8 +4,7 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from .scanner import Hit
 from .sieve import Sieve
@@ -23,8 +22,7 @@ _OVERLAP = 2048
 _MOST_THREADS = 8
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     data: bytes
     hits: list[Hit]
     # The line feeds before each stretch, and then in all.

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core.text import listing
 from .events import Event
@@ -19,16 +19,14 @@ _WORLD_SIZE = re.compile(r"(?:\bn[rR]anks|(?i:world[_ ]size)['\"]?) ?[=: ] ?(\d{
 _MOST_RUNS = 8
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(NamedTuple):
     sentence: str
     # The ranks that are out of step, as text; empty if the log doesn't tell.
     suspects: str
     lines: list[tuple[LogFile, Line]]
 
 
-@dataclass(frozen=True)
-class _Call:
+class _Call(NamedTuple):
     number: int
     operation: str
     size: str

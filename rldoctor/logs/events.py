@@ -238,7 +238,7 @@ def _match_rejoined(file: LogFile, first: Line, signatures: Signatures) -> Match
         rules = signatures.candidates([joined.message]).get(0, ())
         match = best_match(rules, joined, partial(file.context, first), file.raised_in(first))
         if match and _grade(match) < Grade.GENERIC and joined.message.find(match.matched) < len(first.message):
-            return replace(match, line=first)
+            return match._replace(line=first)
     return None
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 from ..causes import Code, Strength
@@ -89,7 +88,7 @@ class LogFile:
             if milestone.kind is not Kind.SUCCESS_CLAIM:
                 yield milestone
             elif not has_crashed:
-                yield replace(milestone, kind=Kind.FINISH)
+                yield milestone._replace(kind=Kind.FINISH)
 
     def _is_grave(self, line: Line) -> bool:
         match = self.matches.get(line)

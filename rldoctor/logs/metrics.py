@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..causes import Measure, load_log_data
 
@@ -19,14 +19,13 @@ _VALUE = re.compile(rb"""['"]?: ?['"]?(?:np\.\w+\(|tensor\()?(-?\d+\.?\d*(?:[eE]
 _BOUNDARIES = (b"'", b'"', b" ", b"'train/", b'"train/', b" train/")
 _BAR = re.compile(rb"\| *(\d{1,12})/\d+ \[")
 _ONE_FIELD = re.compile(rb' +"[^"]+": \S+\s*$')
-_TEACHER = re.compile(rb"distill|teacher|opd/")
+_OF_A_TEACHER = (b"distill", b"teacher", b"opd/")
 _LONGEST_RECORD = 32 << 10
 # After this many rows only the last few of each block are read, and then more of the log's last block.
 _MOST_ROWS, _SAMPLE, _LAST_SAMPLE = 2000, 2, 200
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """One step's metrics. A reward that was printed as None is NaN."""
 
     values: dict[Measure, float]
@@ -94,7 +93,8 @@ def read_row(record: bytes, line: int, before: bytes) -> Row | None:
     step = values.pop(Measure.STEP, math.nan)
     counts = _BAR.findall(before + record[: record.find(b"{")])
     bar = int(counts[-1]) if counts else None
-    return Row(values, names, line, int(step) if math.isfinite(step) else None, bar, bool(_TEACHER.search(record)))
+    is_distilling = any(word in record for word in _OF_A_TEACHER)
+    return Row(values, names, line, int(step) if math.isfinite(step) else None, bar, is_distilling)
 
 
 def _value_of(name: bytes, measure: Measure, record: bytes) -> float | None:

@@ -4,8 +4,8 @@ import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..causes import load_log_data
 from ..causes.literals import required_literals
@@ -36,8 +36,7 @@ class Kind(Enum):
 PROGRESS = (Kind.STEP, Kind.SERVING, Kind.RECOVERY, Kind.FINISH)
 
 
-@dataclass(frozen=True)
-class Milestone:
+class Milestone(NamedTuple):
     kind: Kind
     line: Line
     # The progress was made after this line. A bar is redrawn when its process dies, so it takes two to show any.

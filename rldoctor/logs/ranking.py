@@ -6,8 +6,8 @@ one beats a guess, and then the earliest wins.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from ..causes import Role
 from .events import Event, Excuse, Force, Grade
@@ -33,8 +33,7 @@ class _Doubt(IntEnum):
     REPORT = 5
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     root: Event
     # The log gives a reason to think that something else came first.
     is_contested: bool = False

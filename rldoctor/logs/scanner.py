@@ -82,9 +82,12 @@ def plain_scan(data: bytes, literals: Sequence[bytes], once_from: int, most: int
     """Search without Hyperscan."""
     # Without their digits a log's lines are few, so ruling literals out on those saves most of the searching.
     digest = b"\n".join(set(data.translate(None, _DIGITS).split(b"\n")))
+    words = set(digest.split())
     hits: list[Hit] = []
     for index, literal in enumerate(literals):
-        start = data.find(literal) if literal.translate(None, _DIGITS) in digest else -1
+        bare = literal.translate(None, _DIGITS)
+        # Only its inner words are sure to be whole.
+        start = data.find(literal) if words.issuperset(bare.split()[1:-1]) and bare in digest else -1
         while start >= 0 and len(hits) <= most:
             hits.append((start + len(literal), index))
             start = data.find(literal, start + 1) if index < once_from else -1

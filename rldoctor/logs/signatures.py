@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from ..causes import Catalogue, Cause, Code, Role, Signature, Strength, Variant
 from ..causes.literals import required_literals
@@ -52,8 +53,7 @@ class Rule:
         return re.compile(self.signature.pattern)
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     rule: Rule
     line: Line
     values: dict[str, str]

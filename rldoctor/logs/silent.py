@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..causes import Measure
 from ..core.text import count
@@ -28,8 +28,7 @@ _BLOCKS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 32
 
 
-@dataclass(frozen=True)
-class Trouble:
+class Trouble(NamedTuple):
     cause: str
     variant: str
     confidence: Confidence

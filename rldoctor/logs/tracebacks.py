@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .lines import Line, Writer
 
@@ -20,8 +21,7 @@ _LINKS = ("During handling of the above exception", "The above exception was the
 _LONGEST_MESSAGE = 12
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     file: str
     number: str
     function: str

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from ..causes import Phase, Role
 from .events import Event, Grade
@@ -36,15 +36,13 @@ _FILE_NAMES = re.compile(
 _HOST_OF_RANK = re.compile(r"comm \w+ rank (\d+) n[rR]anks")
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     process: str | None = None
     host: str | None = None
     phase: Phase | None = None
 
 
-@dataclass(frozen=True)
-class Who:
+class Who(NamedTuple):
     """A process, as far as a line tells."""
 
     # How a report names it; None if the line doesn't say.
@@ -91,7 +89,7 @@ def identify(event: Event) -> Who:
     own = [each.message[:4000] for each in (event.traceback.lines if event.traceback else [line])]
     calls = [call for text in own if "ray::" in text for call in _REMOTE_CALL.finditer(text)]
     if victim := _reported_victim(event, own, is_remote=bool(calls)):
-        return replace(victim, host=victim.host or line.host or None)
+        return victim._replace(host=victim.host or line.host or None)
     if calls:
         return _who(calls[-1].groupdict())
     # SGLang names the process on a traceback's first line only.
