@@ -92,13 +92,15 @@ class Stack:
                 yield Match(bug, self, met, facts.evidence(), list(filter(None, source)), doubt)
 
     def _root(self, mark: Mark) -> Path | None:
-        """The folder that the mark's files start at; None where the package is only metadata."""
+        """The folder of the package that has the mark's files; None where it is only metadata."""
         module = mark.files[0].partition("/")[0]
+        checkout = self._checkout(mark.package)
+        if checkout and os.path.isdir(checkout.source or ""):
+            return Path(checkout.source or "")  # a fork may have renamed it
         own = [".", *(known(self.process.env.get("PYTHONPATH")) or "").split(":")[:50]] if self.process.cwd else []
-        folders = [Path(checkout.source or "").parent] if (checkout := self._checkout(mark.package)) else []
-        folders += [Path(self.process.cwd or "", folder) for folder in own]
+        folders = [Path(self.process.cwd or "", folder) for folder in own]
         folders += [folder.parent] if (folder := self.python.folder(module)) else map(Path, self.python.search_path)
-        return next((folder for folder in folders if os.path.isfile(folder / module / "__init__.py")), None)
+        return next((folder / module for folder in folders if os.path.isfile(folder / module / "__init__.py")), None)
 
     def _doubt(self, bug: Bug, confirmed: set[str]) -> str:
         process, settings = self.process, self.process.settings
@@ -117,13 +119,16 @@ class Stack:
 
 
 def _place(mark: Mark, root: Path) -> Evidence | None:
+    def path_of(file: str) -> str:
+        return os.path.normpath(root / file.partition("/")[2])
+
     def read(file: str) -> str:
         try:
-            return read_text_file(root / file).text
+            return read_text_file(path_of(file)).text
         except InputError:
             return ""
 
     if (found := mark.locate(read)) is None:
         return None
     shown = f"has `{mark.has[0]}`" if mark.has else f"lacks `{mark.lacks[0]}`"
-    return Evidence(f"the installed source {shown}", os.path.normpath(root / found[0]), found[1])
+    return Evidence(f"the installed source {shown}", path_of(found[0]), found[1])

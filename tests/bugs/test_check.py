@@ -1,8 +1,11 @@
 import pytest
 
+from rldoctor.bugs import bug_entries
 from rldoctor.core.errors import InputError
 from rldoctor_checks.bugs import check
 from tests.bugs.stacks import Stack
+from tests.frameworks.jobs import Project
+from tests.frameworks.slime_jobs import JOB, write_checkout
 from tests.rigs.doctor import rldoctor
 
 SLEEPING = "trl grpo --use_vllm true --vllm_mode colocate --vllm_enable_sleep_mode true"
@@ -152,3 +155,14 @@ def test_a_copy_that_a_path_file_leads_to_only_warns(tmp_path):
     context = stack.context(SLEEPING)
     context.host.interpreter("python").folders["trl"] = str(copy.folder / "trl")
     assert [finding.severity for finding in check.run(context).findings] == ["warn"]
+
+
+def test_a_renamed_fork_is_judged_by_its_own_files(tmp_path):
+    project = Project(tmp_path)
+    write_checkout(project, package="wren", flags=["--eps-clip-c"])
+    stack, script = Stack(project.folder, {}), f"{JOB} --eps-clip-c 3"
+    (mark,) = next(entry.bug for entry in bug_entries() if entry.id == "slime-dual-clip-ignored").marks
+    file = mark.files[0].replace("slime", "wren", 1)
+    for text, is_met in (("\n".join(mark.has), True), ("\n".join(mark.lacks) + "\n", False)):
+        project.write(file, text)
+        assert ("slime-dual-clip-ignored" in stack.bugs(script, cwd=project.folder).data["bugs"]) == is_met

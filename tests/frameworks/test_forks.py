@@ -192,11 +192,12 @@ def test_vllm_refuses_expandable_segments_only_since_it_can_sleep(project, vllm,
         ("outputs = model.generate(num_return_sequences=self.num_generations)", ""),
     ],
 )
-def test_a_copy_of_trls_classes_is_held_to_the_rule_that_it_kept(project, loop, said):
+@pytest.mark.parametrize("config", ["GRPOConfig", "OwnGRPOConfig"])
+def test_a_copy_of_trls_classes_is_held_to_the_rule_that_it_kept(project, config, loop, said):
     project.write("own/loop.py", f"class OwnTrainer(Trainer):\n    def step(self):\n        {loop}\n")
-    project.write("own/config.py", "class GRPOConfig(TrainingArguments):\n    num_generations: int = 8\n")
-    imports = "from trl import TrlParser\nfrom own.config import GRPOConfig\nfrom own.loop import OwnTrainer\n"
-    project.write("own.py", imports + "OwnTrainer(*TrlParser(GRPOConfig).parse_args_and_config())")
+    project.write("own/config.py", f"class {config}(TrainingArguments):\n    num_generations: int = 8\n")
+    imports = f"from trl import TrlParser\nfrom own.config import {config}\nfrom own.loop import OwnTrainer\n"
+    project.write("own.py", imports + f"OwnTrainer(*TrlParser({config}).parse_args_and_config())")
     job = "python own.py --per_device_train_batch_size 3 --num_generations 8 --its_own_flag 1"
     verdict = project.judge(job, trl="0.16.0", transformers="4.49.0")
     assert (verdict.job.recognised, verdict.said) == (True, said)

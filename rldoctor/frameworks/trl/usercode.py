@@ -72,18 +72,17 @@ class UserCode:
         """Which trainer it uses."""
         used = {self._trl_name(node) for node in self._nodes if isinstance(node, ast.Name | ast.Attribute)}
         # A project may have its own copy of TRL's config class, and fill it with TRL's parser.
-        used |= {name for name in self._own_names if name in CONFIGS.values()} if "TrlParser" in used else set()
+        used |= set(filter(self._imports_copy_of, CONFIGS.values())) if "TrlParser" in used else set()
         found = [program for prefix, program in TRAINERS.items() if used & {f"{prefix}Config", f"{prefix}Trainer"}]
         return found[0] if len(found) == 1 else None
 
     @property
     def copies_config(self) -> bool:
-        """Whether its config class has the name of TRL's, and is another."""
-        return CONFIGS[self.program or ""] in self._own_names
+        """Whether its config class is named after TRL's, and is another."""
+        return self._imports_copy_of(CONFIGS[self.program or ""])
 
-    @cached_property
-    def _own_names(self) -> set[str]:
-        return {name for module, name in self._imports.values() if module.partition(".")[0] != "trl"}
+    def _imports_copy_of(self, config: str) -> bool:
+        return any(name.endswith(config) and home.partition(".")[0] != "trl" for home, name in self._imports.values())
 
     @property
     def replaces_trainer(self) -> bool:

@@ -66,7 +66,7 @@ def _built_in(trainer: Subject) -> tuple[list[str], str]:
     """List the rewards of the release, with the code that a user may have added more to."""
     python = trainer.context.python
     folder = trainer.release.source or (None if trainer.process.has_own_packages else python.folder(SWIFT.module))
-    homes = ("rewards/orm.py", "rewards/__init__.py", "plugin/orm.py", "plugin/__init__.py")
+    homes = [f"{home}/{name}.py" for home in ("rewards", "plugin") for name in ("orm", "prm", "__init__")]
     code = "\n".join(text_of(os.path.join(folder, file)) for file in homes) if folder else ""
     return list(table(SWIFT).group(REWARDS, trainer.release.version) or ()), code
 
