@@ -43,7 +43,8 @@ def _read(folder: Path, group: str) -> Group | None:
         return dict.fromkeys(_reward_names(folder)) or None
     program = group.partition(" ")[0]
     sources = tuple(text_of(file) for pattern in _FILES for file in sorted(folder.glob(pattern)))
-    found = _fields(_CLASSES[program], sources)
+    is_early_server = program == ROLLOUT and "args_class = DeployArguments" in text_of(folder / "llm/infer/rollout.py")
+    found = _fields("DeployArguments" if is_early_server else _CLASSES[program], sources)  # as in 3.4 and 3.5
     return found and {name: default if group == program else kind for name, (default, kind) in found.items()}
 
 
