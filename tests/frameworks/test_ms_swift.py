@@ -82,6 +82,16 @@ def test_ranks_come_from_the_environment(project, command, gpus, nodes):
         (CLIENT, "--vllm_server_host http://node1", "--vllm_server_host node1", "server-unreachable"),
         (CLIENT, "--vllm_server_host node1:8000", "--vllm_server_host fd00::8000", "server-unreachable"),
         (CLIENT.replace("--reward_funcs format", ""), "", "--use_gym_env true", "config-key?"),
+        (COLOCATE, "--vllm_reasoning_parser qwen3", "", "config-key"),
+        (f"{GRPO} --teacher_model_server http://t:1", "--teacher_model models/small", "", "config-key"),
+        (f"{GRPO} --rlhf_type gkd --teacher_model_server http://t:1", "", "--gkd_logits_topk 9", "config-key"),
+        (f"{GRPO} --teacher_model models/small", "--use_liger_kernel true", "--use_liger_kernel false", "config-key"),
+        (f"{CLIENT} --async_generate true", "--rlhf_type gkd", "", "config-key"),
+        (f"{GRPO} --off_policy_sequence_mask_delta 0.1", "--use_liger_kernel true", "", "config-key"),
+        (f"{GRPO} --use_liger_kernel true --importance_sampling_level", "sequence_token", "sequence", "config-key"),
+        (GRPO, "--temperature 0", "--temperature 0.1", "config-key?"),
+        (COLOCATE, "--top_p 90", "--top_p 1", "config-key"),
+        (GRPO, "--report_to tensorboard,swanlab", "--report_to tensorboard swanlab", "config-key"),
         (GRPO, "--rlhf_type dpo", "", "config-key?"),
         (GRPO, "--num_generations 1", "--num_generations 1 --teacher_model models/small", "batch-config"),
         (GRPO, "--num_generations 16", "--num_generations 16 --gradient_accumulation_steps 2", "batch-config"),
@@ -244,3 +254,8 @@ def test_what_decides_memory_is_read(project):
 def test_a_job_on_ray_is_skipped_by_the_checks_of_its_inputs(project):
     report = rldoctor.check(f"{GRPO} --use_ray true", level="static", only="data,model,code")
     assert "error" not in [check.status for check in report.checks]
+
+
+def test_the_first_rollout_servers_took_the_arguments_of_deploy(project):
+    assert judge(project, f"{SERVER} --tensor_parallel_size 1", "3.5.0").outcome.status == "pass"
+    assert judge(project, f"{SERVER} --tensor_parallel_size 2", "3.5.0").said == "gpu-not-visible"

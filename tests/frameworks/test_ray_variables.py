@@ -22,3 +22,16 @@ def test_a_variable_exported_after_ray_starts_misses_the_workers(tmp_path, lines
     findings = check.run(Stack(tmp_path, {"verl": "0.6.1"}).context("\n".join(lines))).findings
     late = [finding for finding in findings if "workers will not see" in finding.message]
     assert [(finding.severity, finding.fix.splitlines()[-1].strip()) for finding in late] == [("warn", EXPORT)] * warns
+
+
+@pytest.mark.parametrize(
+    ("runtime", "said"),
+    [
+        ("""'{"env_vars": {"A": "1",}}'""", "script-format"),
+        ("""'{"env_vars": {"A": "1" "B": "'"$(x)"'"}}'""", "script-format?"),
+        ("""'{"env_vars": {"A": "1", "B": "'"$(x)"'"}}'""", ""),
+        ("""'{"env_vars": {"A": "1"'"$(x)"'}}'""", ""),
+    ],
+)
+def test_the_runtime_environment_is_valid_json(project, runtime, said):
+    assert project.judge(f"ray job submit --runtime-env-json {runtime} -- python -m own").said == said

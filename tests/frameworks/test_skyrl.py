@@ -16,6 +16,7 @@ NEW = f"uv run --isolated --extra fsdp -m skyrl.train.entrypoints.main_base {KEY
 FLAT = "generator.num_inference_engines=4 generator.inference_engine_tensor_parallel_size=1"
 OLD = f"python -m skyrl_train.entrypoints.main_base {SHARED} {FLAT}"
 APART, MEGATRON = f"{NEW} {P}.colocate_all=false", f"{NEW} trainer.strategy=megatron"
+TEXT_ONLY = f"{NEW} trainer.policy.language_model_only=true {E}.language_model_only=true"
 OWN_MAIN = """
 import sys
 from skyrl.train.config import AlgorithmConfig, make_config
@@ -67,6 +68,26 @@ def main():
         ("0.4.0", f"{NEW} {E}.engine_init_kwargs.max_model_len=2048", ""),
         ("0.4.0", f"{NEW} environment.env_class=math", "config-key?"),
         ("0.4.0", f"{NEW} environment.env_class=aime", ""),
+        ("0.4.0", f"{NEW} trainer.resume_mode=from_path trainer.resume_path=s3://run", "checkpoint-resume"),
+        ("0.4.0", f"{NEW} {A}.kl_estimator_type=low_var_kl", "config-key"),
+        ("0.4.0", f"{NEW} {A}.kl_estimator_type=abs {A}.policy_loss_type=clip_cov", ""),
+        ("0.4.0", f"{NEW} {A}.use_tis=true {A}.policy_loss_type=clip_cov", "config-key"),
+        ("0.4.0", f"{NEW} {A}.advantage_estimator=reinforce++ generator.step_wise_trajectories=true", "config-key"),
+        ("0.4.0", f"{NEW} trainer.fused_lm_head_logprob=true", "config-key"),
+        ("0.4.0", f"{MEGATRON} trainer.fused_lm_head_logprob=true", ""),
+        ("0.4.0", TEXT_ONLY, "config-key"),
+        ("0.4.0", f"{TEXT_ONLY} trainer.ref.language_model_only=true", ""),
+        ("0.4.0", f"{APART} {E}.weight_sync_backend=delta trainer.policy.model.lora.rank=8", "config-key"),
+        ("0.4.0", f"{NEW} {E}.offload_kv_for_weight_sync=true", "config-key"),
+        ("0.4.0", f"{APART} {E}.offload_kv_for_weight_sync=true", ""),
+        ("0.4.0", f"{NEW} generator.sampling_params.logprobs=5", "config-key"),
+        ("0.4.0", f"{NEW} trainer.max_training_steps=-1", "config-key"),
+        ("0.4.0", f"{NEW} generator.sampling_params.logprobs=1 trainer.max_training_steps=null", ""),
+        ("0.4.0", f"{NEW} {E}.enable_pd=true", "config-key"),
+        ("0.4.0", f"{NEW} {E}.enable_pd=true {E}.num_prefill=3", ""),
+        ("0.4.0", f"{NEW} generator.n_samples_per_prompt=1", "batch-config?"),
+        ("0.4.0", f"{NEW} generator.sampling_params.temperature=0", "batch-config?"),
+        ("0.4.0", f"{NEW} generator.n_samples_per_prompt=1 {A}.advantage_estimator=reinforce++", ""),
         ("0.4.0", f"{NEW} trainer.flash_attn=false", "config-key"),
         ("0.4.0", f"{NEW} trainer.flash_attn=false trainer.use_sample_packing=false", ""),
         ("0.4.0", f"{NEW} {P}.ref_num_gpus_per_node=2", "parallel-layout"),

@@ -14,6 +14,7 @@ TP, PP, EP = (f"--{kind}-model-parallel-size" for kind in ("tensor", "pipeline",
 MOE = f"{JOB} --hf-checkpoint models/moe --num-experts 6"
 FSDP = f"python train.py {FLAGS} --colocate --train-backend fsdp"
 ENGINE = "--rollout-num-gpus-per-engine"
+RELEASED = f"{JOB} --release-train --save out --update-weight-transport disk --update-weight-disk-dir out"
 RAY = "export CUDA_DEVICE_MAX_CONNECTIONS=1\nray start --head --num-gpus 4\nray job submit -- "
 
 
@@ -42,6 +43,12 @@ def trainer_of(verdict):
         ("0.3.1", f"{JOB} --custom-rm-path my/rewards.py", "config-key"),
         ("0.3.1", f"{JOB} --custom-generate-function-path agent:generate", "config-key"),
         ("0.3.1", f"{JOB} --custom-generate-function-path my.pyagent.generate", ""),
+        ("0.3.1", f"{JOB} --rm-type dapo", "config-key"),
+        ("0.3.1", f"{JOB} --rm-type dapo --reward-key score", ""),
+        ("0.3.1", f"{JOB} --prompt-data models/small/config.json", "dataset-format"),
+        ("0.3.1", f"{JOB} --prompt-data models/small/config.json --data-source-path my.Source", ""),
+        ("0.3.1", f"{RELEASED} --keep-old-actor", "config-key"),
+        ("0.3.1", RELEASED, ""),
         # Its own flags, Megatron's and SGLang's
         ("0.3.1", f"{JOB} --rollout-shufle", "config-key?"),
         ("0.2.2", f"{JOB} --rollout-shufle", "config-key"),

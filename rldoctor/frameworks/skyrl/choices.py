@@ -26,6 +26,7 @@ _REGISTERED = {
     f"{ALGORITHM}.policy_loss_type": "PolicyLossType",
 }
 _LOGGER, _BACKEND = "trainer.logger", f"{ENGINE}.backend"
+_KL = f"{ALGORITHM}.kl_estimator_type"
 # Where `get_sampling_params_for_backend` is, up to 0.2 and from 0.3.
 _ENGINE_UTILS = ("inference_engines/utils.py", "inference_servers/engine_utils.py")
 
@@ -42,6 +43,7 @@ def read_choices(train: Path, backend: Path) -> dict[str, list[str]]:
         found[key] = (members := _assigned(classes(algorithms).get(enum))) and members + added
     found["trainer.resume_mode"] = _assigned(classes(read_python(train / "utils/trainer_utils.py")).get("ResumeMode"))
     found[SAMPLING] = _compared([read_python(train / "utils/trainer_utils.py")], ".sampling_type")
+    found[_KL] = _compared([algorithms], _KL)
     engines = (file for name in _ENGINE_UTILS if (file := backend / name).is_file())
     found[_BACKEND] = _compared(map(read_python, engines), _BACKEND)
     found[_LOGGER] = _assigned(classes(read_python(train / "utils/tracking.py")).get("Tracking"))

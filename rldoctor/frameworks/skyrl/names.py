@@ -5,6 +5,7 @@ POLICY, MODEL, CRITIC_MODEL = "trainer.policy", "trainer.policy.model.path", "tr
 COLOCATED, SAMPLES = f"{PLACEMENT}.colocate_all", "generator.n_samples_per_prompt"
 STRATEGY, PACKING = "trainer.strategy", "trainer.remove_microbatch_padding"
 OLD_PACKING, SAMPLING = "trainer.use_sample_packing", f"{ALGORITHM}.dynamic_sampling.type"
+BATCHED, TURNS, ESTIMATOR = "generator.batched", "generator.max_turns", f"{ALGORITHM}.advantage_estimator"
 ENGINE_SIZES = tuple(f"{ENGINE}.{kind}_parallel_size" for kind in ("tensor", "pipeline", "data"))
 
 _MOVED = (

@@ -1,16 +1,19 @@
 """`ray start`, `ray stop`, and `ray job submit` with its runtime environment."""
 
+import json
 import os
 import re
 import socket
 from dataclasses import replace
 
 from ...core.errors import InputError
+from ...core.findings import Evidence, Finding, Severity
 from ...host.proxies import is_proxy_variable
 from ...host.visibility import VISIBLE_DEVICES
 from ..command import Launch
 from ..flags import Flags, as_integer
 from ..model import Endpoint, IfBusy, Port, PortUse, Service
+from ..pieces import HOLE, with_holes
 from ..program import Argument
 from ..shell.findings import missing_file
 from ..values import Environment, Value, known
@@ -172,6 +175,7 @@ def _runtime_environment(launch: Launch, flags: Flags, context: Context) -> tupl
     inline, path = flags.last("runtime-env-json"), flags.text("runtime-env")
     try:
         if inline and inline.values:
+            context.report(_json_faults(launch, inline.values[0]))
             return yaml_in_script(inline.values[0].as_text()), ""
         return context.settings_file(launch.command, path) if path else YamlFile(None), ""
     except InputError as error:
@@ -180,6 +184,25 @@ def _runtime_environment(launch: Launch, flags: Flags, context: Context) -> tupl
             word = Argument(str(path.value), path.origin.file, path.origin.line)
             context.report([missing_file("Ray's runtime environment", word)])
         return YamlFile(None), f"Ray's runtime environment can't be read: {error}"
+
+
+def _json_faults(launch: Launch, word: Argument) -> list[Finding]:
+    """Ray reads `--runtime-env-json` with `json.loads`. What is unknown can't mend it from inside a string."""
+    text = with_holes(word.as_text())
+    if not text or HOLE in re.sub(r'"(?:[^"\\]|\\.)*"', "", text) or (word.why_unknown and word.may_split):
+        return []
+    try:
+        json.loads(text.replace(HOLE, "x"))
+    except json.JSONDecodeError as error:
+        near = " ".join(error.doc[max(error.pos - 30, 0) : error.pos + 30].split())
+        message = f"--runtime-env-json is not valid JSON ({error.msg}), so Ray will refuse the job."
+        severity = Severity.WARN if launch.command.conditional or word.why_unknown else Severity.FAIL
+        evidence = [Evidence(f"it goes wrong in: {near}", word.file, word.line)]
+        fix = "Give it as one word, with a comma between entries and none after the last."
+        return [Finding("script-format", severity, message, evidence, fix)]
+    except RecursionError:
+        pass
+    return []
 
 
 def _variable(runtime: YamlFile, name: str) -> Value[str]:

@@ -15,7 +15,7 @@ from ..keys import MEGATRON, RLHF, ROLLOUT
 from ..memory import DEEPSPEED_PRESETS
 from ..parser import name_here
 from ..trainer import COLOCATE, GENERATING, HOST, MODE_IS_STATED_SINCE, PORT, SERVER, URL, rollout_mode
-from .base import listed, only, tests
+from .base import has_teacher, listed, only, tests
 
 
 class Conflict(NamedTuple):
@@ -132,12 +132,51 @@ _RLHF = (
         "",
         tests(r"^self\.ref_model is not None"),
     ),
+    Conflict(
+        "vllm_reasoning_parser",
+        _grpo(bool),
+        "--vllm_reasoning_parser for GRPO",
+        "",
+        tests(r"^self\.vllm_reasoning_parser is not None", "3.8"),
+    ),
+    Conflict(
+        "teacher_model_server",
+        _generating(lambda job: job.is_set("teacher_model")),
+        "a teacher's server together with --teacher_model",
+        "",
+        tests(r"teacher_model is not None and self\.teacher_model_server is not None", "4.0"),
+    ),
+    Conflict(
+        "teacher_model_server",
+        lambda job: job.text("rlhf_type") == "gkd" and not job.is_set("gkd_logits_topk"),
+        "a teacher's server without --gkd_logits_topk",
+        "--gkd_logits_topk 20",
+        tests(r"^self\.gkd_logits_topk is None", "4.0"),
+    ),
+    Conflict(
+        "use_liger_kernel",
+        _grpo(lambda job: job.on("use_liger_kernel") and has_teacher(job)),
+        "GRPO from a teacher with Liger's loss",
+        "--use_liger_kernel false",
+        tests(r"rlhf_type == 'grpo' and self\.use_liger_kernel$", "4.4"),
+    ),
+    Conflict(
+        "async_generate",
+        lambda job: (
+            job.text("rlhf_type") == "gkd" and job.on("async_generate") and rollout_mode(job.settings) == SERVER
+        ),
+        "--async_generate for GKD",
+        "",
+        tests(r"^self\.async_generate$", "3.10"),
+    ),
     *map(_without_flash, ("padding_free", "packing")),
     _liger("delta", bool, "3.5"),
     _liger("sequence_parallel_size", lambda job: _above(job, "sequence_parallel_size", 1), "3.5.3"),
     _liger("padding_free", lambda job: job.on("padding_free"), "3.6"),
     _liger("top_entropy_quantile", lambda job: job.need(job.settings.number("top_entropy_quantile")) < 1, "3.7"),
     _liger("log_entropy", lambda job: job.on("log_entropy"), "3.7"),
+    _liger("off_policy_sequence_mask_delta", bool, "4.0"),
+    _liger("importance_sampling_level", _is("importance_sampling_level", "sequence_token"), "4.0"),
     _liger("advantage_estimator", lambda job: job.text("advantage_estimator") != "grpo", "3.10"),
 )
 _MEGATRON = (
@@ -267,6 +306,27 @@ def hosts_are_bare(trainer: Subject) -> Faults:
             yield trainer.fault(message, "Give the host alone:" + to_paste(*edits), about=HOST)
 
 
+def sampling_is_possible(trainer: Subject) -> Faults:
+    """GRPO's temperature is above 0 (warns), and under vLLM `top_p` is at most 1 (sampling_params.py, 0.20)."""
+    only(trainer, RLHF, MEGATRON, method="grpo")
+    if known(trainer.settings.number("temperature")) == 0:
+        message = "At a temperature of 0 a prompt's samples are all the same, and the logits are divided by it."
+        yield trainer.fault(message, one_of(trainer.edit("temperature", 1.0)), about="temperature", certain=False)
+    if (share := known(trainer.settings.number("top_p")) or 1) > 1 and trainer.on("use_vllm"):
+        message = f"vLLM takes top_p as a fraction, not {share:g}, so the first generation will stop."
+        yield trainer.fault(message, one_of(trainer.edit("top_p", min(share / 100, 1))), about="top_p")
+
+
+def trackers_are_apart(trainer: Subject) -> Faults:
+    """`--report_to` has its names as separate words, as transformers looks each word up."""
+    only(trainer, RLHF)
+    names = listed(trainer, "report_to")
+    if any(re.fullmatch(r"\w+,[\w,]*", name) for name in names):
+        words = " ".join(" ".join(names).replace(",", " ").split())
+        message = "transformers takes the comma in --report_to for part of a name, and has no such tracker."
+        yield trainer.fault(message, one_of(f"--report_to {words}"), about="report_to")
+
+
 def method_is_meant(trainer: Subject) -> Faults:
     """A job with reward functions has `rlhf_type` grpo (warns)."""
     only(trainer, RLHF, MEGATRON)
@@ -282,5 +342,7 @@ RULES = (
     Rule("config-key", "streaming", stream_has_an_end, lasting=True),
     Rule("config-key", "quantisation", quantised_model_has_adapters, lasting=True),
     Rule("server-unreachable", "the server's address", hosts_are_bare, lasting=True),
+    Rule("config-key", "the sampling", sampling_is_possible, lasting=True),
+    Rule("config-key", "the trackers", trackers_are_apart, lasting=True),
     Rule("config-key", "the method", method_is_meant),
 )

@@ -1,5 +1,5 @@
 """What SkyRL demands of its settings: `validate_cfg` in train/utils/utils.py, and what its trainer asserts later."""
 
-from . import batches, placement, values
+from . import batches, generation, placement, values
 
-RULES = (*placement.RULES, *batches.RULES, *values.RULES)
+RULES = (*placement.RULES, *batches.RULES, *values.RULES, *generation.RULES)

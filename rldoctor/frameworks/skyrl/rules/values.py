@@ -1,26 +1,44 @@
 """Settings of SkyRL's that demand or rule out others."""
 
-import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from rldoctor.plugin import Evidence, Level, listing, to_paste
-from rldoctor.plugin.readers import assignment, text_of
+from rldoctor.plugin import Evidence, Level, known, listing, to_paste
+from rldoctor.plugin.readers import text_of
 from rldoctor.plugin.rules import Faults, Rule, Subject, Undecided, one_of
 
-from ..names import ALGORITHM, ANSWERS, COLOCATED, CRITIC_MODEL, ENGINE, MODEL, PACKING, POLICY, SAMPLING, STRATEGY
+from ..names import (
+    ALGORITHM,
+    BATCHED,
+    COLOCATED,
+    CRITIC_MODEL,
+    ENGINE,
+    ESTIMATOR,
+    MODEL,
+    PACKING,
+    POLICY,
+    SAMPLING,
+    STRATEGY,
+    TURNS,
+)
 from .assertions import GENERATOR, Assertion, asserts, only_in_training
 from .batches import is_fully_async
 
 # Stands for any value but null.
 SET = "set"
 _MEGATRON = {STRATEGY: "megatron"}
-_ESTIMATOR, _REDUCTION = f"{ALGORITHM}.advantage_estimator", f"{ALGORITHM}.loss_reduction"
+_REDUCTION = f"{ALGORITHM}.loss_reduction"
 _STEP_WISE, _ROUTED = "generator.step_wise_trajectories", f"{ENGINE}.enable_return_routed_experts"
 _REPLAY = f"{POLICY}.megatron_config.moe_enable_routing_replay"
-_BATCHED, _TURNS = "generator.batched", "generator.max_turns"
+_RANK, _KV_OFFLOAD = f"{POLICY}.model.lora.rank", f"{ENGINE}.offload_kv_for_weight_sync"
+# The off-policy corrections, each with the value that turns it off.
+_CORRECTIONS = {
+    f"{ALGORITHM}.use_tis": "false",
+    f"{ALGORITHM}.off_policy_correction.tis_ratio_type": "null",
+    f"{ALGORITHM}.off_policy_correction.sequence_mask_metric": "null",
+}
 _ASYNC_ENGINE, _ASYNC = f"{ENGINE}.async_engine", "fully_async_trainer.py"
 
 
@@ -41,7 +59,7 @@ def _newer(statement: str, since: str = "0.2") -> Assertion:
 
 
 _DEMANDS = (
-    Demand({_ESTIMATOR: "gae"}, CRITIC_MODEL, SET, asserts(r"^cfg.trainer.critic.model.path$"), MODEL),
+    Demand({ESTIMATOR: "gae"}, CRITIC_MODEL, SET, asserts(r"^cfg.trainer.critic.model.path$"), MODEL),
     Demand(
         {f"{ALGORITHM}.use_kl_in_reward": "true"},
         f"{ALGORITHM}.use_kl_loss",
@@ -70,7 +88,7 @@ _DEMANDS = (
     *(
         Demand({_STEP_WISE: "true"}, key, value, asserts(test, older=None, file=GENERATOR))
         for key, value, test in (
-            (_BATCHED, "false", "^self.batched$"),
+            (BATCHED, "false", "^self.batched$"),
             ("generator.use_conversation_multi_turn", "true", "^not self.use_conversation_multi_turn$"),
         )
     ),
@@ -80,7 +98,30 @@ _DEMANDS = (
         SET,
         asserts(r"= Path\(self.cfg.trainer.resume_path\)", file="trainer.py"),
     ),
-    Demand({_ESTIMATOR: "gae"}, _STEP_WISE, "false", _newer(r"step_wise_trajectories and \S*advantage_estimator in")),
+    *(
+        Demand({ESTIMATOR: name}, _STEP_WISE, "false", _newer(r"step_wise_trajectories and \S*advantage_estimator in"))
+        for name in ("gae", "reinforce++")
+    ),
+    *(
+        Demand({f"{ALGORITHM}.policy_loss_type": name}, key, off, _newer(r"policy_loss_type in \['clip_cov'", "0"))
+        for name in ("clip_cov", "kl_cov")
+        for key, off in _CORRECTIONS.items()
+    ),
+    Demand(
+        {"trainer.fused_lm_head_logprob": "true"},
+        STRATEGY,
+        "megatron",
+        asserts("fused_lm_head_logprob and self.strategy", "0.3", older=None, file="config/config.py"),
+    ),
+    Demand(
+        {f"{POLICY}.language_model_only": "true", f"{ALGORITHM}.use_kl_loss": "true"},
+        "trainer.ref.language_model_only",
+        "true",
+        _newer("ref.language_model_only$"),
+    ),
+    Demand({f"{ENGINE}.weight_sync_backend": "delta"}, _RANK, "0", _newer("weight_sync_backend != 'delta'", "0.4")),
+    Demand({_KV_OFFLOAD: "true"}, COLOCATED, "false", _newer("^not cfg.trainer.placement.colocate_all", "0.4")),
+    Demand({_KV_OFFLOAD: "true"}, _RANK, "0", _newer("lora.rank == 0", "0.4")),
     Demand(
         {f"{POLICY}.language_model_only": "true"},
         f"{ENGINE}.language_model_only",
@@ -97,7 +138,7 @@ _DEMANDS = (
     ),
     Demand(
         {_ASYNC_ENGINE: "false", f"{ENGINE}.backend": "vllm"},
-        _BATCHED,
+        BATCHED,
         "true",
         asserts("^cfg.generator.batched$", before="0.3"),
     ),
@@ -111,7 +152,7 @@ _DEMANDS = (
 _ASYNC_DEMANDS = (
     Demand({}, COLOCATED, "false", asserts("^not self.colocate_all", file=_ASYNC)),
     Demand({}, SAMPLING, "null", asserts("dynamic_sampling.type is None", file=_ASYNC)),
-    Demand({}, _BATCHED, "false", asserts(r"^not \S*generator.batched", file=_ASYNC)),
+    Demand({}, BATCHED, "false", asserts(r"^not \S*generator.batched", file=_ASYNC)),
     Demand({}, "trainer.fully_async.enabled", "true", asserts("fully_async.enabled$", "0.3", older=None, file=_ASYNC)),
 )
 
@@ -173,48 +214,11 @@ def input_length(skyrl: Subject) -> Faults:
     length = skyrl.settings.integer(key)
     if skyrl.settings.program == "serve" or length == skyrl.settings.integer("trainer.max_prompt_length"):
         return
-    whole, prompt, turns = skyrl.size(key), skyrl.size("trainer.max_prompt_length"), skyrl.size(_TURNS)
+    whole, prompt, turns = skyrl.size(key), skyrl.size("trainer.max_prompt_length"), skyrl.size(TURNS)
     if whole < prompt or (whole > prompt and turns == 1):
         relation = "equal to" if turns == 1 else "at least"
         message = f"With max_turns={turns}, max_input_length must be {relation} max_prompt_length, {prompt}."
         yield skyrl.fault(message, one_of(skyrl.edit(key, prompt)), about=key)
-
-
-def batched_is_one_plain_turn(skyrl: Subject) -> Faults:
-    """`generator.batched` has no `chat_template_kwargs`, and one turn (warns: it drops the others in silence).
-
-    From `_validate_cfg` and `generate_batched` in generators/skyrl_gym_generator.py, 0.1.0 to 0.4.0.
-    """
-    if skyrl.settings.program == "serve" or not skyrl.on(_BATCHED):
-        return
-    fix, given = one_of(skyrl.edit(_BATCHED, "false")), skyrl.settings.given
-    options = (one for key, one in given.items() if key.startswith("generator.chat_template_kwargs") and one)
-    option = next((one for one in options if one.value not in (None, {}, "{}")), None)
-    if option and skyrl.does(asserts(r"chat_template_kwargs\) and \S*batched$", older=">=0.2", file=GENERATOR)):
-        message = f"{skyrl.release} refuses chat_template_kwargs with batched generation."
-        yield skyrl.fault(message, fix, about=option)
-    one_step = asserts(r"env.step, output\)$|env.step\(\w+\)$", file=GENERATOR)
-    if (turns := skyrl.size(_TURNS)) > 1 and skyrl.does(one_step):
-        message = f"Batched generation takes one step in each environment, so max_turns={turns} has no effect."
-        yield skyrl.fault(message, fix, about=_BATCHED, certain=False)
-
-
-def engines_are_somewhere(skyrl: Subject) -> Faults:
-    """With `run_engines_locally=false`, the address of the engines or of their proxy is given."""
-    key, addresses = f"{ENGINE}.run_engines_locally", (f"{ENGINE}.external_proxy_url", f"{ENGINE}.external_server_urls")
-    if skyrl.settings.has(key) and not skyrl.on(key) and not any(map(skyrl.is_set, addresses)):
-        fix = one_of(skyrl.edit(key, "true"), skyrl.edit(addresses[1], "\"['http://HOST:PORT']\""))
-        yield skyrl.fault("SkyRL is to start no engines, and has the address of none.", fix, about=key)
-
-
-def engine_has_room(skyrl: Subject) -> Faults:
-    """The engine's `max_model_len` is more than one completion may take (warns)."""
-    engine, key = skyrl.process.engine, "generator.sampling_params.max_generate_length"
-    length = skyrl.need(engine.max_model_len if engine and skyrl.settings.program == "train" else None)
-    if 0 < length < (completion := skyrl.size(key)) and engine and engine.max_model_len:
-        message = f"Completions may take {completion} tokens, but the engine stops at {length}, with the prompt."
-        fix = one_of(assignment(engine.max_model_len.origin, completion + skyrl.size("trainer.max_prompt_length")))
-        yield skyrl.fault(message, fix, about=engine.max_model_len, certain=False)
 
 
 def megatron_is_installed(skyrl: Subject) -> Faults:
@@ -227,19 +231,34 @@ def megatron_is_installed(skyrl: Subject) -> Faults:
         yield skyrl.fault(message, fix, about=STRATEGY, certain=False)
 
 
-def environment_is_registered(skyrl: Subject) -> Faults:
-    """With SkyRL's own entry point, `env_class` is one of skyrl-gym's (warns, as each row may name its own)."""
-    settings, key = skyrl.settings, "environment.env_class"
-    if settings.own_code or settings.own_rules or settings.program == "serve" or key not in settings.given:
-        return
-    gym = skyrl.release.source and Path(skyrl.release.source).parent / "skyrl-gym/skyrl_gym/envs/__init__.py"
-    registry = text_of(gym) if gym else ""
-    names = re.findall(r"\bid=['\"](.+?)['\"]", registry) if registry else list(ANSWERS)
-    if (name := skyrl.text(key)) and name not in names and (registry or not gym):
-        close = [skyrl.edit(key, one) for one in difflib.get_close_matches(name, names, 1)]
-        message = f"skyrl-gym has no environment {name!r}, so the first row that names none of its own stops the job."
-        otherwise = f"Use {listing(names, 'or')}, or register yours in an entry point of your own."
-        yield skyrl.fault(message, one_of(*close, otherwise=otherwise), about=key, certain=False)
+def numbers_are_in_range(skyrl: Subject) -> Faults:
+    """`logprobs` is at most 1, `max_training_steps` above 0, and with `enable_pd` some but not all engines prefill."""
+    only_in_training(skyrl)
+    logprobs, steps = "generator.sampling_params.logprobs", "trainer.max_training_steps"
+    apart, prefill = f"{ENGINE}.enable_pd", f"{ENGINE}.num_prefill"
+    if (known(skyrl.settings.integer(logprobs)) or 0) > 1 and skyrl.does(asserts("logprobs > [01]$")):
+        message = "SkyRL asks its engines only for the chosen token's log-probability, and refuses more."
+        yield skyrl.fault(message, one_of(skyrl.edit(logprobs, 0)), about=logprobs)
+    most = known(skyrl.settings.integer(steps))
+    if most is not None and most <= 0 and skyrl.does(_newer("max_training_steps <= 0", "0.3")):
+        message = f"SkyRL refuses max_training_steps={most}; null stands for no limit."
+        yield skyrl.fault(message, one_of(skyrl.edit(steps, "null")), about=steps)
+    if skyrl.on(apart):
+        engines = skyrl.size(f"{ENGINE}.num_engines")
+        if not 0 < skyrl.need(skyrl.settings.integer(prefill)) < engines and skyrl.does(_newer("num_prefill > 0")):
+            message = f"With enable_pd, at least one of the {engines} engines must prefill, and one decode."
+            fix = one_of(skyrl.edit(prefill, engines // 2) if engines > 1 else skyrl.edit(apart, "false"))
+            yield skyrl.fault(message, fix, about=prefill)
+
+
+def resumes_from_a_step(skyrl: Subject) -> Faults:
+    """`resume_path` names one step's folder, not the folder of all checkpoints."""
+    only_in_training(skyrl)
+    key = "trainer.resume_path"
+    path = skyrl.text(key) if skyrl.text("trainer.resume_mode") == "from_path" else None
+    if path and "${" not in path and "global_step_" not in Path(path).name:
+        message = f"SkyRL resumes only from a folder named global_step_N, and {path} is none."
+        yield skyrl.fault(message, one_of(skyrl.edit(key, f"{path.rstrip('/')}/global_step_N")), about=key)
 
 
 def checkpoints_are_kept(skyrl: Subject) -> Faults:
@@ -286,16 +305,14 @@ RULES = (
         _CAUSE, "the input's length", input_length, True, rests_on=asserts(r"max_input_length == \S*max_prompt_length")
     ),
     Rule(_CAUSE, "the checkpoints", checkpoints_are_kept, True, rests_on=asserts("max_ckpts_to_keep == 0")),
-    Rule(_CAUSE, "batched generation", batched_is_one_plain_turn),
-    Rule(
-        _CAUSE,
-        "the engines' address",
-        engines_are_somewhere,
-        rests_on=_newer(r"run_engines_locally and \(not \(has_external", "0.3"),
-    ),
-    Rule("context-overflow", "the engine's context", engine_has_room),
     Rule("package-mismatch", "uv's extras", megatron_is_installed),
-    Rule(_CAUSE, "the environment", environment_is_registered),
+    Rule(_CAUSE, "the numbers' ranges", numbers_are_in_range),
+    Rule(
+        "checkpoint-resume",
+        "the checkpoint to resume from",
+        resumes_from_a_step,
+        rests_on=asserts("GLOBAL_STEP_PREFIX not in checkpoint_path.name", file="trainer.py"),
+    ),
     Rule(_CAUSE, "the types", values_have_their_types),
     Rule("tracker-auth", "the wandb key", has_wandb_key, True, rests_on=asserts(r"environ.get\('WANDB_API_KEY'\)$")),
 )

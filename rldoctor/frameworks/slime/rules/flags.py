@@ -13,6 +13,7 @@ from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, Undecided
 from ..keys import SLIME, of_any_release
 from ..layout import starts_engines, trains, uses_megatron
 from ..parsing import has_plain_entry_point
+from ..reader import data_file
 from .common import asserts, has_own_rollouts, under_megatron
 
 _CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
@@ -107,6 +108,10 @@ _EXCLUDES = (
         "--qkv-format bshd", "--use-dynamic-batch-size", asserts("use_dynamic_batch_size is False", "0.2.2", "0.3.1")
     ),
     _Pair("--sglang-config", "--prefill-num-servers", asserts("'sglang_config'.*'prefill_num_servers'", "0.2.3")),
+    _Pair("--release-train", "--keep-old-actor", asserts(r"^args\.keep_old_actor$", "0.3.1", under="release_train")),
+    _Pair(
+        "--release-train", "--advantage-estimator ppo", asserts(r"^args\.use_critic$", "0.3.1", under="release_train")
+    ),
     _Pair("--recompute-granularity selective", "--recompute-method"),
 )
 
@@ -217,6 +222,9 @@ def reward_is_known(job: Subject) -> Faults:
         message = f"The reward {name!r} compares each answer with its label, and no column is named for the labels."
         certain = has_plain_entry_point(job.settings) and job.does(_NO_LABEL)
         yield job.fault(message, "Name the column:" + to_paste("--label-key label"), certain=certain)
+    if name == "dapo" and not (job.is_set("reward_key") or job.is_set("custom_reward_post_process_path")):
+        message = "The reward 'dapo' gives a dictionary, which slime can't train on unless it is told the entry."
+        yield job.fault(message, "Add:" + to_paste("--reward-key score"), certain=not job.release.source)
     if name == "remote_rm" and not job.is_set("rm_url"):
         yield job.fault("slime has no address to send its samples to.", "Add:" + to_paste("--rm-url URL"))
     source = job.release.source
@@ -243,6 +251,19 @@ def functions_are_dotted(job: Subject) -> Faults:
                 one.edit(key, f"{module}.{function or 'FUNCTION'}")
             )
             yield one.fault(message, fix, about=key, certain=not job.release.source)
+
+
+def data_has_a_known_format(job: Subject) -> Faults:
+    """`--prompt-data` ends in .jsonl or .parquet (`read_file` in utils/data.py, 0.1.0 to 0.3.1)."""
+    if "data_source_path" in job.settings.given or job.on("disable_rollout_global_dataset"):
+        return
+    path = data_file(job.settings.text("prompt_data"))
+    if (ending := Path(job.need(path)).suffix) in (".json", ".csv", ".arrow", ".txt"):
+        reader = text_of(Path(job.release.source, "utils/data.py")) if job.release.source else ""
+        if job.release.source and (f'{ending}"' in reader or "Unsupported file format" not in reader):
+            return
+        message = f"slime reads only .jsonl and .parquet files, not {ending}, so it will stop as it starts."
+        yield job.fault(message, "Convert it to JSON lines, in a file whose name ends in .jsonl.", about=path)
 
 
 def wandb_has_a_group(job: Subject) -> Faults:
@@ -296,6 +317,7 @@ RULES = (
         rests_on=Behaviour(("*/wandb_utils.py",), r"^group = args.wandb_group \+"),
     ),
     Rule("config-key", "the functions' names", functions_are_dotted, lasting=True),
+    Rule("dataset-format", "the data's format", data_has_a_known_format),
     Rule("config-key", "the temperature", temperature_is_positive),
     Rule("config-key", _CONNECTIONS, one_connection),
 )
