@@ -81,6 +81,7 @@ def test_ranks_come_from_the_environment(project, command, gpus, nodes):
         (f"{GRPO} --quant_method bnb --quant_bits 4", "--tuner_type full", "--tuner_type lora", "config-key"),
         (CLIENT, "--vllm_server_host http://node1", "--vllm_server_host node1", "server-unreachable"),
         (CLIENT, "--vllm_server_host node1:8000", "--vllm_server_host fd00::8000", "server-unreachable"),
+        (CLIENT.replace("--reward_funcs format", ""), "", "# swift rollout --gym_env maths", "config-key?"),
         (CLIENT.replace("--reward_funcs format", ""), "", "--use_gym_env true", "config-key?"),
         (COLOCATE, "--vllm_reasoning_parser qwen3", "", "config-key"),
         (f"{GRPO} --teacher_model_server http://t:1", "--teacher_model models/small", "", "config-key"),

@@ -38,7 +38,9 @@ def trainer_of(verdict):
         # Rewards and functions
         ("0.3.1", JOB.replace("--rm-type math", ""), "config-key?"),
         ("0.3.1", JOB.replace("--rm-type math", "--custom-rm-path rewards.score"), ""),
-        ("0.3.1", JOB.replace("--label-key label", ""), "config-key"),
+        ("0.3.1", JOB.replace("--label-key label", "--rm-type deepscaler"), "config-key"),
+        ("0.3.1", JOB.replace("--label-key label", ""), "config-key?"),
+        ("0.3.1", JOB.replace("--label-key label", "--use-opd --opd-type sglang"), ""),
         ("0.3.1", JOB.replace("--label-key label", "--rm-type random"), ""),
         ("0.3.1", f"{JOB} --custom-rm-path my/rewards.py", "config-key"),
         ("0.3.1", f"{JOB} --custom-generate-function-path agent:generate", "config-key"),

@@ -34,7 +34,9 @@ def has_a_reward(trainer: Subject) -> Faults:
     only(trainer, RLHF, MEGATRON, method="grpo")
     if trainer.settings.refusals or trainer.is_set(FUNCTIONS) or trainer.is_set(MODELS):
         return
-    if not (has_teacher(trainer) or _has_gym(trainer)):
+    # A script often has its server's command in a comment, for another terminal.
+    hints_at_gym = _has_unseen_server(trainer) and "gym_env" in text_of(trainer.process.origin.file or "")
+    if not (has_teacher(trainer) or _has_gym(trainer) or hints_at_gym):
         fix = "Name one, such as:" + to_paste(f"--{FUNCTIONS} accuracy")
         unless = " unless its server has a gym environment" if _has_unseen_server(trainer) else ""
         yield trainer.fault(f"GRPO is given no reward, which ms-swift refuses{unless}.", fix, certain=not unless)

@@ -218,9 +218,11 @@ def reward_is_known(job: Subject) -> Faults:
             yield job.fault(message, fix, certain=False)
         return
     name = job.need(job.settings.text("rm_type")).strip().removeprefix("boxed_")
-    if name in _NEED_LABELS and not (job.is_set("label_key") or "data_source_path" in job.settings.given):
+    # Without a label `math` gives 0, as a job that learns from a teacher may mean it to.
+    needs_labels = name in _NEED_LABELS and not (name == "math" and job.on("use_opd"))
+    if needs_labels and not (job.is_set("label_key") or "data_source_path" in job.settings.given):
         message = f"The reward {name!r} compares each answer with its label, and no column is named for the labels."
-        certain = has_plain_entry_point(job.settings) and job.does(_NO_LABEL)
+        certain = name == "deepscaler" and has_plain_entry_point(job.settings) and job.does(_NO_LABEL)
         yield job.fault(message, "Name the column:" + to_paste("--label-key label"), certain=certain)
     if name == "dapo" and not (job.is_set("reward_key") or job.is_set("custom_reward_post_process_path")):
         message = "The reward 'dapo' gives a dictionary, which slime can't train on unless it is told the entry."
