@@ -158,14 +158,11 @@ def _no_signal(rows: list[Row], is_over: bool) -> Trouble | None:
     empty = _empty_at_the_end(rows)
     start = len(rows) - len(empty)
     lacks_rewards = all(map(_has_no_reward, empty))
-    needed = (
-        _EMPTY_IN_ALL if lacks_rewards or (is_over and not start) else _EMPTY_LATER if start else _EMPTY_AT_THE_START
-    )
-    if len(empty) < needed or _is_solved(rows[:start], empty):
+    if len(empty) < _enough_to_tell(rows[:start], empty, is_over) or _is_solved(rows[:start], empty):
         return None
     variant, measure, what = _what_is_missing(empty)
     message = f"{_span(rows, start)} {what}."
-    if all(map(_is_cut, empty)) and not lacks_rewards:
+    if all(map(_is_cut, empty[-_EMPTY_AT_THE_START:])) and not lacks_rewards:
         variant, message = "all-cut", f"{message} Nearly every completion was cut at the length limit."
     is_sure = not start and all(
         row.values.get(Measure.GRAD_NORM) == 0 and (_is_flat(row) or lacks_rewards) for row in empty
@@ -177,6 +174,15 @@ def _no_signal(rows: list[Row], is_over: bool) -> Trouble | None:
     )
     quoted = [empty[0], empty[-1]]
     return Trouble("no-learning-signal", variant, confidence, message, measure, quoted, _sparkline(rows, measure))
+
+
+def _enough_to_tell(before: list[Row], empty: list[Row], is_over: bool) -> int:
+    """Return how many steps with nothing to learn from are too many for chance."""
+    if all(map(_has_no_reward, empty)) or (is_over and not before):
+        return _EMPTY_IN_ALL
+    # Chance does not make a policy that used to finish its completions run to the limit in all of them.
+    has_run_away = bool(before) and not _is_cut(before[0]) and all(map(_is_cut, empty[-_EMPTY_AT_THE_START:]))
+    return _EMPTY_LATER if before and not has_run_away else _EMPTY_AT_THE_START
 
 
 def _is_solved(before: list[Row], empty: list[Row]) -> bool:

@@ -116,3 +116,15 @@ def test_only_reward_code_is_to_be_tried_on_completions(function, is_reward):
 
 def test_a_trackers_parting_words_are_not_the_errors_remedy():
     assert "sync" not in root_of(traceback("OddError: stale"), "wandb: You can sync this run to the cloud\n").fix
+
+
+def test_a_key_that_the_code_reads_is_to_be_added_and_not_removed():
+    error = "omegaconf.errors.ConfigAttributeError: Key 'extra' is not in struct"
+    fix = root_of(CONFIG, traceback(error, functions=("<module>", "__getattr__"))).fix
+    assert "reads extra" in fix
+    assert "Remove" not in fix
+
+
+@pytest.mark.parametrize(("status", "advice"), [(1, "standard error"), (-6, "dmesg")])
+def test_a_launchers_report_points_to_where_that_status_comes_from(status, advice):
+    assert advice in root_of(f"['python', 'train.py'] exits with return code = {status}\n").fix

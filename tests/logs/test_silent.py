@@ -137,3 +137,8 @@ def test_a_gradient_norm_that_is_not_reported_is_no_nan():
 def test_a_gap_that_opens_as_the_reward_collapses_is_not_blamed_on_stale_weights():
     message = root_of(trl(*[{}] * 5, *[{GAP: 0.3, "reward": 0.01}] * 5)).message
     assert "The reward collapses too" in message
+
+
+@pytest.mark.parametrize(("clipped", "cause"), [(1.0, "no-learning-signal"), (0.0, None)])
+def test_a_policy_that_runs_away_to_the_limit_is_seen_sooner_than_a_dry_spell(clipped, cause):
+    assert cause_of(trl(*[{}] * 8, *[FLAT | {"completions/clipped_ratio": clipped}] * 12)) == cause

@@ -335,4 +335,7 @@ def test_deepspeed_stopping_its_ranks_is_a_failure_unless_a_new_launch_follows()
 
 def test_one_retry_in_a_short_log_is_no_failure():
     retry = "'(ReadTimeoutError())' thrown while requesting HEAD https://hub.example/a/b/resolve/main/config.json\n"
-    assert cause_of(retry, "2026-03-01 10:00:02,000 - INFO - Saved the model's config\n") is None
+    saved = "2026-03-01 10:00:02,000 - INFO - Saved the model's config\n"
+    assert cause_of(retry, saved) is None
+    assert cause_of((retry + "Retrying in 1s [Retry 1/5].\n" + saved) * 2) is None
+    assert cause_of(*(f"{retry}Retrying in 1s [Retry {number}/5].\n" for number in (1, 2, 3))) == "model-access"
