@@ -44,7 +44,7 @@ def _last_start(file: LogFile, events: list[Event]) -> int:
         and not (event.role is Role.MISSING and event.line.index > first_step)
     ]
     after_an_end = (find(file, ends, failures) for find in (_start_by_banner, _start_by_opening, _start_by_steps))
-    return max(*after_an_end, _start_by_deaths(file, failures))
+    return max(*after_an_end, _start_by_deaths(file, failures), _start_by_interrupt(file, failures))
 
 
 def _ended_the_program(event: Event) -> bool:
@@ -126,6 +126,21 @@ def _start_by_deaths(file: LogFile, failures: list[Event]) -> int:
         if is_another and (between or ended_hydra(second)):
             start = max([first.last_line.index, *between]) + 1
     return start
+
+
+def _start_by_interrupt(file: LogFile, failures: list[Event]) -> int:
+    """Find where a run that was stopped with Ctrl-C was followed, with no banner, by one that failed."""
+    errors = [event for event in failures if event.is_own_error and event.is_plain]
+    last = max(errors, key=lambda event: event.line.index, default=None)
+    if not last:
+        return -1
+    stops = (event.last_line.index for event in failures if event.role is Role.INTERRUPT)
+    stop = max((index for index in stops if index < last.first_line.index), default=None)
+    if stop is None:
+        return -1
+    # Ctrl-C sets off many errors, but none that shows its own cause, and it starts no bar afresh.
+    bars = (each.line for each in file.reached(Kind.LOOP) if stop < each.line.index <= last.first_line.index)
+    return stop + 1 if last.grade is Grade.CERTAIN or any("[00:00<" in bar.message for bar in bars) else -1
 
 
 def _program(event: Event) -> str:

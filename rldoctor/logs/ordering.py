@@ -41,7 +41,9 @@ def _times(events: list[Event]) -> dict[Event, float | None]:
         time += _YEAR_S if spans_new_year and time < _YEAR_S / 2 else 0
         if event.line.writer is not Writer.KERNEL:
             before = latest.get(event.file, time)
-            time = before if before - time > _OTHER_ZONE_S else time
+            # A launcher tells of what is above its line, whatever stamp buffered output has left there.
+            is_behind = before - time > (0 if event.line.writer is Writer.LAUNCHER else _OTHER_ZONE_S)
+            time = before if is_behind else time
             latest[event.file] = max(before, time)
         stamps[event] = time
     return stamps

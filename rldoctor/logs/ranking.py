@@ -133,6 +133,9 @@ def _contests(earlier: Event, root: Event) -> bool:
     """Whether an earlier suspect lessens the confidence: an exception of its own, or trouble long before a kill."""
     if earlier.grade is Grade.UNMATCHED:
         return earlier.traceback is not None
+    # A scheduler announces its kill, so a program that had died above that line died of something else.
+    if root.cause == "scheduler-kill" and earlier.force is Force.FATAL and earlier.is_plain:
+        return earlier.file is root.file
     waited = (root.line.time or 0) - (earlier.line.time or root.line.time or 0)
     return root.role is Role.KILL and waited > _KILL_TAKES_S
 

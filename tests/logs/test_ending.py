@@ -182,3 +182,28 @@ def test_a_routine_line_opens_no_new_attempt():
 def test_a_process_that_dies_twice_leaves_doubt():
     root = root_of(traceback(GPU_OOM), traceback(DISK_FULL))
     assert (root.cause, root.confidence) == ("gpu-oom", "medium")
+
+
+FRESH_BAR = "  0%|          | 0/100 [00:00<?, ?it/s]\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "cause"),
+    [
+        (traceback(GPU_OOM), "gpu-oom"),
+        (FRESH_BAR + traceback(NOVEL), "unknown"),
+        (traceback(NOVEL), None),
+        (FRESH_BAR.replace("00:00", "00:42") + traceback(NOVEL), None),
+    ],
+)
+def test_a_run_that_fails_after_an_interrupted_one_is_told_from_what_ctrl_c_sets_off(after, cause):
+    assert cause_of(CTRL_C, "\n", after) == cause
+
+
+def test_a_kill_stays_after_the_error_above_it_though_buffered_output_has_an_earlier_stamp():
+    stamped = "2026-03-01 10:{}:00,000 - INFO - working\n".format
+    assert cause_of(stamped(20), traceback(GPU_OOM, "[rank1]: "), stamped(10), TIME_LIMIT) == "gpu-oom"
+
+
+def test_a_time_limit_that_met_a_dead_program_leaves_doubt():
+    assert root_of(traceback(ACTOR_DIED), HYDRA_FOOTER, TIME_LIMIT).confidence != "high"
