@@ -40,7 +40,7 @@ def python():
 @pytest.fixture
 def swift(tmp_path, python, setenv):
     def run(command=COMMAND, plugin=PLUGIN, rows=20):
-        setenv(HF_HUB_OFFLINE=1, HOME=tmp_path)
+        setenv(HF_HUB_OFFLINE=1, HOME=tmp_path, VLLM_PLUGINS="")  # ms-swift's plug-in needs torchvision
         write_model(tmp_path / "model")
         data = [json.dumps({"messages": chat(f"{n} + 500?"), "solution": f"{n + 500}"}) for n in range(rows)]
         script = f"export PATH={job_python('swift').removesuffix('/python')}:$PATH\n{command}\n"
@@ -51,9 +51,15 @@ def swift(tmp_path, python, setenv):
 
 def test_a_job_for_gpus_makes_a_step_and_shows_what_the_model_gets(swift):
     result = swift(f"NPROC_PER_NODE=2 {COMMAND} {FOR_GPUS}")
-    assert "GRPOTrainer ran with its adapter" in result.summary
+    assert "GRPOTrainer ran with its adapter, and the engine followed" in result.summary
     assert not causes(result)
     assert "+ 500?" in str(result.details) and "rubbish 0, ground truth 1" in str(result.details)
+
+
+def test_a_weight_sync_that_is_cut_is_a_rollout_mismatch(swift):
+    cut = "from swift.rlhf_trainers import GRPOTrainer\nGRPOTrainer._move_model_to_vllm = lambda *_, **named: None\n"
+    result = swift(f"{COMMAND} --use_vllm true --vllm_mode colocate", plugin=PLUGIN + cut)
+    assert causes(result) == ["rollout-mismatch"]
 
 
 def test_the_jobs_own_server_is_not_called(swift):

@@ -38,7 +38,8 @@ def test_a_server_that_may_hold_random_weights_is_sent_none(python):
 @pytest.mark.live
 def test_weights_reach_a_real_server(vllm_cache):
     python = job_python("swift")
-    with real_server(python, "swift", **vllm_cache("swift")) as server:
+    # ms-swift's plug-in for vLLM needs torchvision.
+    with real_server(python, "swift", VLLM_PLUGINS="", **vllm_cache("swift")) as server:
         options = ["--only", "server,broadcast", "--broadcast", "--python", python]
         env = {**LOOPBACK_ONLY, "PYTHONPATH": CPU_TRANSPORT}
         run = check(*options, "--", *trainer(server.url, server.model).split(), env=env)

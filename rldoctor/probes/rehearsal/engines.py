@@ -95,17 +95,22 @@ def _begin(plan: Plan, name: str) -> tuple[str, int]:
     return folder, min(CONTEXT, getattr(config, "max_position_embeddings", CONTEXT))
 
 
+def shrunken(plan: Plan, name: str) -> tuple[str, dict[str, Any]]:
+    """Give the folder and the options for an engine inside the trainer, in place of the model `name`."""
+    folder, context = _begin(plan, name)
+    options = {"dtype": "float32", "enforce_eager": True, "tensor_parallel_size": 1, "max_model_len": context}
+    options.update(gpu_memory_utilization=SHARE_OF_GPU, max_num_seqs=16)
+    return folder, options if plan.gpus else {**options, "enable_sleep_mode": False}
+
+
 def _adapt_llm(llm: Any, plan: Plan) -> None:
     @wrap(llm, "__init__")
     def start(original: Any, self: Any, model: str, **options: Any) -> None:
-        folder, context = _begin(plan, str(model))
+        folder, fitting = shrunken(plan, str(model))
         for name in ("tokenizer", "revision", "quantization", "load_format", "max_num_batched_tokens", "device"):
             options.pop(name, None)
-        options.update(dtype="float32", enforce_eager=True, tensor_parallel_size=1, max_model_len=context)
-        options.update(gpu_memory_utilization=SHARE_OF_GPU, max_num_seqs=16)
-        options.update({} if plan.gpus else {"enable_sleep_mode": False})
         with standing_in("vLLM"):
-            original(self, folder, **options)
+            original(self, folder, **{**options, **fitting})
         events.stage("trainer")
 
     @wrap(llm, "generate")

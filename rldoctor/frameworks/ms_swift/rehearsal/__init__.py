@@ -11,7 +11,7 @@ from typing import Any
 from rldoctor.probes import rehearsal
 from rldoctor.probes.rehearsal import trainers
 
-from . import settings
+from . import engine, settings
 from .script import OneStep
 
 _RLHF = os.path.join("swift", "cli", "rlhf.py")
@@ -24,7 +24,8 @@ def prepare(plan: rehearsal.Plan) -> None:
         if os.path.basename(plan.target) == "megatron" or "_megatron" in plan.target:
             rehearsal.stop("Megatron's arguments cannot be built without GPUs")
     for module in ("swift.arguments.rlhf_args", "swift.llm.argument.rlhf_args"):
-        rehearsal.when_imported(module, lambda module: settings.adapt(module.RLHFArguments))
+        rehearsal.when_imported(module, lambda module: settings.adapt(module.RLHFArguments, plan))
+    rehearsal.when_imported(engine.MODULE, lambda module: engine.adapt(module, plan))
     rehearsal.when_imported("swift.hub.hub", _spare_the_hubs)
     trainers.direct(lambda trainer: OneStep(trainer, plan) if _is_swifts(trainer) else None)
 

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import models, trainers
+from rldoctor.probes.rehearsal import engines, following, models, trainers
 
+from . import engine
 from .rewards import Reward
 from .settings import original_settings
 
@@ -19,10 +20,15 @@ class OneStep(trainers.Script):
         super().__init__(trainer)
         self._plan = plan
         self._rewards: list[Reward] = []
+        self._following = following.Following(trainer.model) if getattr(trainer.args, "use_vllm", False) else None
 
     def shrink(self) -> None:
         trainer, args = self.trainer, self.trainer.args
         models.prompt_listeners.append(self._show_first)
+        if self._following:
+            engine.listen(trainer)
+            engines.sample_listeners.append(self._following.observe)
+            args.max_steps = 2 * following.LATE_STEP
         if not hasattr(trainer, "reward_funcs"):
             super().shrink()
             return
@@ -33,11 +39,15 @@ class OneStep(trainers.Script):
         trainer.accelerator.gradient_accumulation_steps = 1
         trainers.set_batch_sizes(trainer, group, getattr(trainer, "num_generations_eval", None) or group)
 
+    def is_last_step(self) -> bool:
+        return self._following is None or self._following.after_step(self.trainer.state)
+
     def end(self) -> None:
         if self._rewards:
             self._try_rewards()
         lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
-        rehearsal.finish(f"a step of ms-swift's {type(self.trainer).__name__} ran{lora}")
+        sync = f", and {self._following.proven}" if self._following and self._following.proven else ""
+        rehearsal.finish(f"a step of ms-swift's {type(self.trainer).__name__} ran{lora}{sync}")
 
     def _show_first(self, ids: list[int]) -> None:
         models.prompt_listeners.remove(self._show_first)

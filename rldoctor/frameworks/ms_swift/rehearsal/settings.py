@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import events
+from rldoctor.probes.rehearsal import engines, events
 
 # Settings that need GPUs, other ranks or a service: the values that they get, by what stands in for them.
 _STAND_INS: dict[str, dict[str, Any]] = {
@@ -37,7 +37,7 @@ _WITHOUT_VLLM = {
 original_settings: dict[str, Any] = {}
 
 
-def adapt(arguments: Any) -> None:
+def adapt(arguments: Any, plan: rehearsal.Plan) -> None:
     @rehearsal.wrap(arguments, "__post_init__")
     def _(original: Any, args: Any) -> None:
         rehearsal.stage("settings")
@@ -52,7 +52,7 @@ def adapt(arguments: Any) -> None:
         if args.deepspeed and find_spec("deepspeed"):
             events.stand_in("plain training for deepspeed")
             args.deepspeed = None
-        _leave_vllm_out(args)
+        _fit_vllm(args, plan)
         original(args)
 
 
@@ -60,13 +60,20 @@ def _set(args: Any, values: dict[str, Any]) -> None:
     vars(args).update({name: value for name, value in values.items() if hasattr(args, name)})
 
 
-def _leave_vllm_out(args: Any) -> None:
-    """The job's real server is never called: a trainer overwrites its weights."""
+def _fit_vllm(args: Any, plan: rehearsal.Plan) -> None:
+    """Keep a colocated engine that can start. A real server is never called: a trainer overwrites its weights."""
     calls_server = bool(getattr(args, "vllm_server_host", None) or getattr(args, "vllm_server_base_url", None))
-    if not (calls_server or (args.use_vllm and find_spec("vllm"))):
+    if not (calls_server or (args.use_vllm and engines.is_installed())):
+        return
+    is_colocated = not calls_server and find_spec("swift.infer_engine")
+    if is_colocated and engines.can_start(plan):
+        args.vllm_tensor_parallel_size = 1
+        _set(args, {} if plan.gpus else {"sleep_level": 0, "vllm_enable_lora": False})
         return
     _set(args, {**_WITHOUT_VLLM, "vllm_mode": getattr(type(args), "vllm_mode", None)})
-    rehearsal.left_out("vLLM and the weight sync, since transformers generates in their place")
+    if plan.engine:
+        why = "they need a free GPU" if is_colocated else "only a colocated engine of ms-swift 4 is rehearsed"
+        rehearsal.left_out(f"vLLM and the weight sync, since {why}")
     if calls_server:
         given_by_server = (
             "rollout_infos|trajectory_inputs|num_turns|total_reward|must specify reward_funcs|reward weights"
