@@ -93,3 +93,8 @@ def accept_cpu_trainer(module: Any) -> None:
             torch.cuda.get_device_properties = real
 
     module.VLLMClient.init_communicator = init_communicator
+
+
+def count_one_device(module: Any) -> None:
+    """ms-swift's rollout server refuses to start with none."""
+    module.get_device_count = lambda: 1

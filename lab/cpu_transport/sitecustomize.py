@@ -15,6 +15,7 @@ PATCHES = {
     "vllm.distributed.weight_transfer.base": "do_without_streams",
     "vllm.distributed.weight_transfer.packed_tensor": "pack_on_cpu",
     "trl.generation.vllm_client": "accept_cpu_trainer",
+    "swift.utils.torch_utils": "count_one_device",
 }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from .rehearsal import confinement, data, devices, engines, events, files, frames, local_ray, models, services, trainers
 from .rehearsal.failures import fail, standing_in
-from .rehearsal.hooks import when_imported
+from .rehearsal.hooks import silence, when_imported
 from .rehearsal.plan import Plan
 
 # A program that no rehearsal stops is ended after this many updates.
@@ -45,7 +45,7 @@ def _set_the_scene(plan: Plan) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     temporary = os.path.join(plan.scratch, "tmp")
     os.mkdir(temporary)
-    os.environ.update(dict.fromkeys(_CACHES, temporary), HYDRA_FULL_ERROR="1")
+    os.environ.update(dict.fromkeys(_CACHES, temporary), HYDRA_FULL_ERROR="1", OMP_NUM_THREADS="1")
     tempfile.tempdir = None
     confinement.confine(plan)
     overlay = files.redirect(plan.scratch)
@@ -67,6 +67,7 @@ def _set_the_scene(plan: Plan) -> None:
     engines.adapt(plan)
     local_ray.install()
     when_imported("torch", _count_updates)
+    when_imported("torch", _keep_to_one_thread)
     for number, part in enumerate(plan.parts):
         _load(f"rldoctor_rehearsal{number}", part).prepare(plan)
 
@@ -79,6 +80,12 @@ def _load(name: str, file: str) -> Any:
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _keep_to_one_thread(torch: Any) -> None:
+    """A tiny model gains nothing from more, and on a busy login node they spin while they wait for each other."""
+    torch.set_num_threads(1)
+    silence(torch, "set_num_threads")
 
 
 def _count_updates(torch: Any) -> None:
