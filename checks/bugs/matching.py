@@ -86,6 +86,9 @@ class Stack:
             if met is False:
                 continue
             at_hand = [(mark, root) for mark in bug.marks if (root := self._root(mark))]
+            is_renamed = any(root.name != mark.files[0].partition("/")[0] for mark, root in at_hand)
+            if is_renamed and not any(mark.has for mark, _ in at_hand):
+                continue  # its version is its own, and nothing in its source shows the bug
             source = [_place(mark, root) for mark, root in at_hand]
             if all(source):  # otherwise the installed source has been mended
                 doubt = facts.doubt or self._doubt(bug, {mark.package for mark, _ in at_hand})

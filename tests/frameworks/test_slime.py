@@ -271,3 +271,10 @@ def test_pip_is_never_sent_to_pypi_for_it(project):
     advised = pip_install(python, "slime", "slime==0.3.1", "slime<0.3", "sglang==0.5.9", "--no-deps").split()[4:]
     home = "git+https://github.com/THUDM/slime"
     assert advised == [home, f"{home}@v0.3.1", home, "sglang==0.5.9", "--no-deps"]
+
+
+@pytest.mark.parametrize(("also", "said"), [("", "config-key"), (" and args.eval_function_path is None", "")])
+def test_an_assignment_is_not_taken_for_the_assertion_that_a_fork_eased(project, also, said):
+    validation = f"args.eval_datasets = []\nif args.eval_interval is not None{also}:\n    assert args.eval_datasets"
+    write_checkout(project, validation, flags=["--eval-interval"])
+    assert project.judge(f"{JOB} --eval-interval 5").said == said

@@ -46,7 +46,7 @@ def _above(subject: Subject, key: str, number: float) -> bool:
 
 def _liger(key: str, holds: Callable[[Subject], object], since: str) -> Conflict:
     both = _grpo(lambda subject: subject.on("use_liger_kernel") and holds(subject))
-    tested = Behaviour(tests("").files, rf"^self\.{key}\b", since, under="use_liger_kernel")
+    tested = Behaviour(tests("").files, rf"^self\.{key}\b(?! = )", since, under="use_liger_kernel")
     return Conflict(key, both, f"--{key} with Liger's loss", "--use_liger_kernel false", tested)
 
 
@@ -60,7 +60,7 @@ def _without_flash(key: str) -> Conflict:
 
 def _not_in_megatron(key: str, holds: Callable[[Subject], object]) -> Conflict:
     return Conflict(
-        key, _grpo(holds), f"--{key} for GRPO on Megatron", "", tests(rf"^self\.{key}", "3.11", megatron=True)
+        key, _grpo(holds), f"--{key} for GRPO on Megatron", "", tests(rf"^self\.{key}\b(?! = )", "3.11", megatron=True)
     )
 
 

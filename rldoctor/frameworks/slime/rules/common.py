@@ -1,15 +1,20 @@
 """What slime's rules share."""
 
-from functools import partial
-
 from rldoctor.plugin.readers import Behaviour
 from rldoctor.plugin.rules import Inapplicable, Subject
 
 from ..layout import layout_of
 
-# One of the assertions with which slime starts. None of its own stands under an `and`, as a fork's way out does.
-asserts = partial(Behaviour, ("utils/arguments.py", "backends/*_utils/arguments.py"), under="^(?!.* and )")
 _SAMPLE_MAKERS = ("rollout_function_path", "custom_generate_function_path")
+
+
+def asserts(condition: str, since: str = "0", before: str | None = None, *, under: str = "^(?!.* and )") -> Behaviour:
+    """Describe one of the assertions with which slime starts.
+
+    None of its own stands under an `and`, as a fork's way out does. An assignment to the same flag does not count.
+    """
+    files = ("utils/arguments.py", "backends/*_utils/arguments.py")
+    return Behaviour(files, rf"^(?!\S+ = ).*?(?:{condition})", since, before, under)
 
 
 def under_megatron(job: Subject) -> None:
