@@ -14,6 +14,7 @@ from .tables import groups_of, read_table
 class Measure(Word):
     """What a metric measures; docs/cause-files.md describes each."""
 
+    STALENESS = "staleness"
     STEP = "step"
     LOGPROB_GAP = "logprob_gap"
     PROB_GAP = "prob_gap"

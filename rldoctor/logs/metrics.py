@@ -14,7 +14,7 @@ _COMMON: dict[str, tuple[str, ...]] = {
     Measure.GRAD_NORM: ("grad_norm",),
 }
 # Other lines hold these too, so they don't make a line a step's metrics.
-_UNSPECIFIC = (Measure.STEP, Measure.REWARD, Measure.CLIPPED, Measure.CRITIC_LOSS)
+_UNSPECIFIC = (Measure.STEP, Measure.REWARD, Measure.CLIPPED, Measure.CRITIC_LOSS, Measure.STALENESS)
 _VALUE = re.compile(rb"""['"]?: ?['"]?(?:np\.\w+\(|tensor\()?(-?\d+\.?\d*(?:[eE][-+]?\d+)?|nan|NaN|None|null)""")
 _BOUNDARIES = (b"'", b'"', b" ", b"'train/", b'"train/', b" train/")
 _BAR = re.compile(rb"\| *(\d{1,12})/\d+ \[")

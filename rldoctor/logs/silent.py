@@ -55,7 +55,9 @@ def _gap(measure: Measure, rows: list[Row]) -> Trouble | None:
     """Find where the gap between the trainer's and the engine's probabilities opened, if it has stayed open."""
     gaps = [abs(row.values[measure] - (measure is Measure.CORRELATION)) for row in rows]
     gross = _GROSS[measure]
-    limit = min(gross, max(gross / 3, _GROWTH * gaps[0])) if gaps else gross
+    # A run that trains on stale samples by design has a gap that comes and goes.
+    is_on_policy = not any(row.values.get(Measure.STALENESS) for row in rows)
+    limit = min(gross, max(gross / 3, _GROWTH * gaps[0])) if gaps and is_on_policy else gross
     for start in range(len(gaps) - 1):
         run = gaps[start : start + _STEPS_OF_A_GAP]
         is_open = min(run) > (limit if len(run) == _STEPS_OF_A_GAP else 3 * gross)

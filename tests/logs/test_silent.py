@@ -142,3 +142,10 @@ def test_a_gap_that_opens_as_the_reward_collapses_is_not_blamed_on_stale_weights
 @pytest.mark.parametrize(("clipped", "cause"), [(1.0, "no-learning-signal"), (0.0, None)])
 def test_a_policy_that_runs_away_to_the_limit_is_seen_sooner_than_a_dry_spell(clipped, cause):
     assert cause_of(trl(*[{}] * 8, *[FLAT | {"completions/clipped_ratio": clipped}] * 12)) == cause
+
+
+@pytest.mark.parametrize(("staleness", "gap", "is_found"), [(0, 0.12, True), (0.5, 0.12, False), (0.5, 0.9, True)])
+def test_only_a_gross_gap_counts_in_a_run_that_trains_on_stale_samples(staleness, gap, is_found):
+    allowed = {"fully_async/static/staleness_threshold": staleness}
+    lines = (verl(step, **allowed, **{"rollout_corr/kl": gap if step > 2 else 0.002}) for step in range(1, 7))
+    assert (cause_of(*lines) == "rollout-mismatch") == is_found
