@@ -18,10 +18,10 @@ def _judge(context: Context, reading: Reading) -> Outcome:
     names = [file.rpartition("-packages/")[2] for file in files]
     if not files:
         return Outcome.skip(
-            "the job runs no Python file of its own that is on this machine", list(reward_findings(reading))
+            "the job runs no Python file of its own that is on this machine", list(reward_findings(context, reading))
         )
     imports = judge_imports(context, reading)
-    findings = [*imports.findings, *flag_findings(reading), *reward_findings(reading)]
+    findings = [*imports.findings, *flag_findings(reading), *reward_findings(context, reading)]
     parts = [f"read {listing(names) if len(files) < 4 else count(len(files), 'file')}", imports.summary]
     parts += [f"compared {count(len(rewards), 'reward function')} with the trainer's call"] * bool(rewards)
     parts += ["further files were left unread"] * bool(trace.left_unread)

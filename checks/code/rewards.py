@@ -4,16 +4,20 @@ import ast
 import difflib
 from collections.abc import Iterator
 
-from rldoctor.plugin import Evidence, Finding, listing, one_line, shown, to_paste
+from rldoctor.plugin import Context, Evidence, Finding, listing, one_line, shown, to_paste
 from rldoctor.plugin.inputs import Reading, Reward, unfilled, unwelcome
 from rldoctor.plugin.readers import assignment
 
 CAUSE = "user-code"
 
 
-def reward_findings(reading: Reading) -> Iterator[Finding]:
+def reward_findings(context: Context, reading: Reading) -> Iterator[Finding]:
     for reward in reading.inputs.rewards:
-        if finding := _signature(reading, reward) if reward.function else _absent(reading, reward):
+        if reward.ignored:
+            message = f"The reward in {reward.name} is never loaded: the framework no longer reads that setting."
+            if not context.options.selects("bugs"):  # that check says the same, and links the report
+                yield reading.fault("config-key", message, [reward.at], reward.ignored, reward.doubt)
+        elif finding := _signature(reading, reward) if reward.function else _absent(reading, reward):
             yield finding
 
 

@@ -46,6 +46,10 @@ class Options:
     rehearse: bool = False
     baseline: str | None = None
 
+    def selects(self, check: str) -> bool:
+        """Whether `only` and `skip` leave that check in."""
+        return check not in self.skip and (not self.only or check in self.only)
+
     @property
     def time_limit(self) -> float:
         return self.timeout or (600.0 if self.level is Level.FULL else 60.0) + self.wait

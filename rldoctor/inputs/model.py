@@ -129,6 +129,8 @@ class Reward:
     file: str = ""
     others: Sequence[str] = ()
     setting: Origin | None = None
+    # For one that the job names where the framework does not look: how to name it instead.
+    ignored: str = ""
     doubt: str = ""
 
 

@@ -56,8 +56,7 @@ def _take(context: Context) -> Snapshot:
 def _looks_at_gpus(context: Context) -> bool:
     """Whether to record the GPUs. Asking a sick driver can take long, so a run that leaves them out is spared that."""
     options = context.options
-    checked = "gpus" not in options.skip and (not options.only or "gpus" in options.only)
-    return context.reaches(Level.QUICK) and (checked or options.baseline is not None)
+    return context.reaches(Level.QUICK) and (options.selects("gpus") or options.baseline is not None)
 
 
 def _numbered(processes: tuple[Process, ...]) -> Iterator[tuple[str, Snapshot]]:

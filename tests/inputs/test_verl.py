@@ -100,3 +100,8 @@ def test_parquet_is_read_with_the_jobs_pyarrow_and_long_prompts_are_counted(job)
     with open("a.parquet", "r+b") as file:
         file.truncate(900)
     assert "not a whole Parquet file" in job.check("data", files).finding.message
+
+
+@pytest.mark.parametrize(("skip", "said"), [(("bugs",), "config-key"), ((), "skip")])
+def test_the_ignored_reward_key_is_told_by_one_check(job, skip, said):
+    assert job.check("code", OWN.removeprefix("reward."), skip=skip).said == said

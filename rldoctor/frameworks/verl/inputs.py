@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from functools import cache, cached_property
 from typing import Any
 
@@ -68,7 +69,7 @@ class _Reader:
         return self._settings.own_rules or (f"the verl in {self._folder} may be a fork" if is_checkout else "")
 
     def inputs(self) -> Inputs:
-        reward, trackers = self._own_reward(), self._trackers()
+        reward, trackers = self._own_reward() or self._ignored_reward(), self._trackers()
         elsewhere = self._is_set(f"{_MODEL}.external_lib", f"{_MODEL}.hf_config_path")
         external = "the job takes the model's class or config from elsewhere" if elsewhere else ""
         own_data = self._is_set("data.custom_cls.path", "data.datagen.path")
@@ -218,6 +219,19 @@ class _Reader:
             accepts=lambda name: has_scorer(str(name)),
             refusal="has no scorer in verl",
             fix=fix + to_paste(setting),
+        )
+
+    def _ignored_reward(self) -> Reward | None:
+        """0.7.1 and 0.8 move the top-level key under `reward`; from 0.9 `main_ppo` no longer does."""
+        old, new = (self._settings.text(f"{prefix}custom_reward_function.path") for prefix in ("", "reward."))
+        program, main = self._process.program, self._source("trainer/main_ppo.py")
+        is_standard = program is not None and program.target.text.endswith("verl.trainer.main_ppo")
+        if not (self._reward and old and old.value and is_standard and main) or new or "migrate_legacy" in main:
+            return None
+        keys = [key for key in self._settings.given if key.startswith("custom_reward_function.")]
+        edits = [f"reward.{key}={shlex.quote(known(self._settings.text(key)) or '...')}" for key in keys]
+        return Reward(
+            old.value, None, old.evidence(), ignored="Give it under `reward`:" + to_paste(*edits), doubt=self._doubt
         )
 
     def _own_reward(self) -> Reward | None:
