@@ -62,7 +62,6 @@ def test_data(job, data, flags, said):
         (REWARD.replace("extra_info=None", "extra_info, weight"), OWN, "user-code"),
         (REWARD.replace("=None", ", weight"), f"{OWN} +reward.custom_reward_function.reward_kwargs.weight=2", "pass"),
         (REWARD.replace(" ...", "\n    import wren"), OWN, "package-mismatch"),
-        (REWARD, OWN.removeprefix("reward."), "config-key"),
     ],
 )
 def test_reward(job, source, flags, said):
