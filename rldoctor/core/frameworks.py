@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
-
-from .entry_points import entry_points
 
 GROUP = "rldoctor.frameworks"
 # Checks run in threads, and two that import one package from different ends can deadlock.
@@ -96,7 +95,7 @@ def broken_frameworks() -> Mapping[str, str]:
 def _installed() -> tuple[dict[str, Framework], dict[str, str]]:
     found: dict[str, Framework] = {}
     broken: dict[str, str] = {}
-    for entry in sorted(entry_points(GROUP), key=lambda entry: (entry.value.startswith(f"{GROUP}."), entry.name)):
+    for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.value.startswith(f"{GROUP}."), entry.name)):
         try:
             framework = entry.load()
             if not isinstance(framework, Framework) or framework.id != entry.name:

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator
+from importlib.metadata import entry_points
 
-from .entry_points import entry_points
 from .errors import InputError
 
 ENTRY_POINT_GROUP = "rldoctor.causes"
@@ -18,7 +18,7 @@ def toml_files(folder: str) -> list[str]:
 
 
 def plugin_folders() -> Iterator[str]:
-    for entry in sorted(entry_points(ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         try:
             target = entry.load()
             target = target() if callable(target) else target
