@@ -31,10 +31,9 @@ def without_gpus(context: Context, inventory: GpuInventory) -> Outcome:
     need = needy[0].gpus
     assert need and need.value
     message = f"The job needs {count(need.value, 'GPU')}, and this machine has {what}, so CUDA cannot start."
-    fix = (
-        "Run on a GPU node (Slurm: --gpus-per-node; Docker: --gpus all; Kubernetes: nvidia.com/gpu). "
-        "On a login node, check only the settings:\n  --level static"
-    )
+    fix = "Run on a GPU node (Slurm: --gpus-per-node; Docker: --gpus all; Kubernetes: nvidia.com/gpu)."
+    if not context.options.rehearse:
+        fix += " On a login node, check only the settings:\n  --level static"
     return Outcome(
         f"{what} here", [Finding("gpu-not-visible", Severity.FAIL, message, [Evidence(problem), need.evidence()], fix)]
     )

@@ -17,6 +17,7 @@ from ..judging.check import Context, Outcome
 from ..snapshot import snapshot
 from .address_space import tight_limit
 from .context import open_context
+from .login_node import softened
 from .option_sources import suggestion
 from .registry import Registration, select_checks
 
@@ -136,6 +137,7 @@ class _Run:
                 self._tell(check_id, "")
                 outcome = check.run(replace(self._context, progress=lambda text: self._tell(check_id, text)))
             outcome = _silenced(_validated(outcome), self._context.options.ignore)
+            outcome = softened(self._context, check_id, outcome)
         except InputError as error:
             self._bad_input = error
             outcome = Outcome.error(str(error))

@@ -2,7 +2,8 @@ import pytest
 
 import rldoctor
 from tests.rehearsal.plays import rehearse, write
-from tests.rigs import doctor
+from tests.rigs import doctor, nvml
+from tests.rigs.local import neighbour
 
 
 def test_without_the_flag_none_of_the_code_runs(tmp_path, monkeypatch):
@@ -33,6 +34,23 @@ def test_it_needs_a_job_and_the_full_level(options, words):
 def test_what_cannot_be_rehearsed_is_skipped(tmp_path, script, words):
     result = rehearse(tmp_path, {"job.sh": script})
     assert result.status == "skip" and words in result.summary
+
+
+@pytest.mark.parametrize(
+    ("rehearsing", "cards", "torch", "status"),
+    [
+        (True, 0, "2.9", "warn"),
+        (False, 0, "2.9", "fail"),
+        (True, 1, "2.9", "fail"),
+        (True, 0, "2.9+cpu", "fail"),
+    ],
+)
+def test_a_login_nodes_own_faults_only_warn(tmp_path, setenv, rehearsing, cards, torch, status):
+    setenv(nvml.gpu_machine(nvml.Card()) if cards else nvml.gpu_machine(error=nvml.NO_DRIVER))
+    options = {"only": "gpus,ports", "gpus": 2, "python": doctor.python_with(tmp_path, torch=torch)}
+    with neighbour() as (_, port):
+        report = rldoctor.check(["python", "train.py"], rehearse=rehearsing, ports=[port], **options)
+    assert [check.status for check in report.checks] == [status, status]
 
 
 @pytest.mark.slow
