@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ..sync import sglang, vllm_native
     from ..sync.blame import broke_in_our_code
     from ..sync.confinement import LOOPBACK, RAY_FOLDER_LENGTH, confined, furnish
+    from ..sync.named_params import NamedParams
     from ..sync.protocol import NEW_TOKENS, Call, Group, Protocol, Sample, Step, Tensor, Transport, Update
     from ..sync.server import Kind, Server, address_flags, section_of, size_of
     from ..sync.session import Fault, Session, Stage, StageFailed, Stopwatch, start_sender
@@ -34,6 +35,7 @@ __all__ = [
     "Fault",
     "Group",
     "Kind",
+    "NamedParams",
     "NoReply",
     "Protocol",
     "Reply",

@@ -11,10 +11,10 @@ from rldoctor.plugin.servers import (
     Client,
     Group,
     Kind,
+    NamedParams,
     Protocol,
     Sample,
     Server,
-    Step,
     Tensor,
     Transport,
     Update,
@@ -30,30 +30,12 @@ _SINCE_4_2 = "/get_model_state_keys/"
 _HAS_A_SERVER = Version("3.4.dev0")
 
 
-class RolloutServer(Protocol):
+class RolloutServer(NamedParams):
     title = "ms-swift's own routes"
 
-    def group(self, host: str, port: int) -> Group:
-        workers = self.server.world_size or 1
-        return Group(host, port, workers + 1, rank=workers, we_listen=False)
-
-    def join(self, group: Group, gpu_uuid: str) -> Call:
-        # Its client has the server listen everywhere, which a server that we reach on loopback is spared.
-        host = group.host if group.host == "127.0.0.1" else "0.0.0.0"
-        return Call("/init_communicator/", {"host": host, "port": group.port, "world_size": group.size})
-
     def update(self, group: Group, tensors: Sequence[Tensor]) -> Update:
-        steps = [
-            Step(
-                Call("/update_named_param/", {"name": one.name, "dtype": f"torch.{one.dtype}", "shape": one.shape}),
-                [one],
-            )
-            for one in tensors
-        ]
-        return Update(steps, finish=[Call(AFTER_LOADING)] if AFTER_LOADING in self.server.features else [])
-
-    def release(self, group: Group) -> Call:
-        return Call("/close_communicator/")
+        finish = [Call(AFTER_LOADING)] if AFTER_LOADING in self.server.features else []
+        return Update(super().update(group, tensors).steps, finish=finish)
 
     def completion(self) -> Call:
         prompt = {"messages": [{"role": "user", "content": "One, two, three,"}]}

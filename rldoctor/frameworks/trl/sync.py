@@ -1,6 +1,6 @@
 """TRL's own server, `trl vllm-serve` of TRL 0.16 to 1.10."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from packaging.version import Version
@@ -10,15 +10,12 @@ from rldoctor.plugin.servers import (
     VLLM,
     Call,
     Client,
-    Group,
     Kind,
+    NamedParams,
     Protocol,
     Sample,
     Server,
-    Step,
-    Tensor,
     Transport,
-    Update,
     address_flags,
     section_of,
     size_of,
@@ -29,27 +26,11 @@ WORLD_SIZE, TENSOR_PARALLEL_SIZE = "/get_world_size/", "/get_tensor_parallel_siz
 DEVICE_UUID = "client_device_uuid"
 
 
-class TrlServer(Protocol):
+class TrlServer(NamedParams):
     title = "TRL's own routes"
 
-    def group(self, host: str, port: int) -> Group:
-        workers = self.server.world_size or 1
-        return Group(host, port, workers + 1, rank=workers, we_listen=False)
-
-    def join(self, group: Group, gpu_uuid: str) -> Call:
-        # TRL's client has the server listen everywhere, which a server that we reach on loopback is spared.
-        host = group.host if group.host == "127.0.0.1" else "0.0.0.0"
-        body = {"host": host, "port": group.port, "world_size": group.size, DEVICE_UUID: gpu_uuid.removeprefix("GPU-")}
-        return Call("/init_communicator/", body)
-
-    def update(self, group: Group, tensors: Sequence[Tensor]) -> Update:
-        bodies = ({"name": one.name, "dtype": f"torch.{one.dtype}", "shape": one.shape} for one in tensors)
-        return Update(
-            [Step(Call("/update_named_param/", body), [one]) for body, one in zip(bodies, tensors, strict=True)]
-        )
-
-    def release(self, group: Group) -> Call:
-        return Call("/close_communicator/")
+    def about_the_sender(self, gpu_uuid: str) -> dict[str, str]:
+        return {DEVICE_UUID: gpu_uuid.removeprefix("GPU-")}
 
     def completion(self) -> Call:
         return Call("/generate/", {"prompts": ["One, two, three,"], "max_tokens": NEW_TOKENS, "temperature": 0.0})
