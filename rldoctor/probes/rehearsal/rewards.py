@@ -67,6 +67,9 @@ def try_reward_in_batches(
 
     With `well_formed` the job never gets rubbish. `raised_before` is an error that it gave on the stand-in's own text.
     """
+    if raised_before and (why := excused(raised_before)):
+        _leave_out(name, why, raised_before)
+        return {}
     trial, started = _Trial(name, at, none_allowed, well_formed), time.monotonic()
     for score, truths in batches:
         trial.run(score, truths)
@@ -84,7 +87,7 @@ def are_scores(result: Any, count: int, none_allowed: bool = True) -> bool:
         return False
 
 
-def leave_out(name: str, why: str, error: Exception) -> None:
+def _leave_out(name: str, why: str, error: Exception) -> None:
     events.left_out(f"the reward {name}, since {why} ({summary(error)[:120]})")
 
 
@@ -140,7 +143,7 @@ class _Trial:
         except Exception as error:
             if why := excused(error):
                 self.is_out_of_reach = True
-                leave_out(self._name, why, error)
+                _leave_out(self._name, why, error)
             elif isinstance(error, TypeError) and re.search(_BAD_CALL, str(error)) and not was_entered(error):
                 self._report_bad_call(error)
             elif kind == RUBBISH and not self._well_formed:

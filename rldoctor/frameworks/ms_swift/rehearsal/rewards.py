@@ -39,9 +39,6 @@ class Reward:
         return awaited if is_async else called
 
     def judge(self, rows: Sequence[dict[str, Any]], well_formed: bool) -> judging.Scores:
-        if self._error and (why := rehearsal.excused(self._error)):
-            judging.leave_out(self._name, why, self._error)
-            return {}
         if not self._count:
             return {}
         return rehearsal.try_reward_in_batches(

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import engines, following, models, trainers
+from rldoctor.probes.rehearsal import engines, epochs, following, models, trainers
 
 from . import engine
 from .rewards import Reward
@@ -75,18 +74,9 @@ class OneStep(trainers.Script):
         dataset, args = self.trainer.train_dataset, self.trainer.args
         if not hasattr(dataset, "__len__"):
             return
-        rows, ratio = len(dataset), rehearsal.sampled()
-        rehearsal.show("rows kept", f"{rows:,}" + (" of the sample" if ratio else ""))
-        batch = getattr(args, "generation_batch_size", None)
-        if not batch or self._plan.world_size is None or ratio == math.inf:
-            return
-        prompts = batch // group
-        batches = int(rows * (ratio or 1)) // prompts
-        steps = math.ceil(batches * args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps)
-        rehearsal.show(
-            "steps in an epoch", f"{'about ' if ratio else ''}{steps:,}, in batches of {prompts:,} x {group}"
-        )
-        if not (batches or ratio):
+        rows = len(dataset)
+        epochs.show_rows(rows)
+        if prompts := epochs.show_steps(args, rows, group, self._plan):
             message = f"The trainer gets {rows} rows, and one batch takes {prompts} prompts. It will make no step."
             fix = "Use more rows, or lower per_device_train_batch_size or gradient_accumulation_steps."
             rehearsal.finding("batch-config", "fail", message, fix)

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import hollow, local_ray
+from rldoctor.probes.rehearsal import hollow
 
 from . import rollouts
 
@@ -24,7 +24,6 @@ _TRAIN_PACKAGES = ("skyrl.train", "skyrl_train")
 
 
 def prepare(plan: rehearsal.Plan) -> None:
-    local_ray.install()
     for package in _TRAIN_PACKAGES:
         rehearsal.when_imported(package, _begin)
         rehearsal.when_imported(f"{package}.utils.utils", _watch_start)

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import hollow, local_ray
+from rldoctor.probes.rehearsal import hollow
 
 from . import rollout
 
@@ -23,7 +23,6 @@ ROWS = 2000
 
 def prepare(plan: rehearsal.Plan) -> None:
     rows = _Rows()
-    local_ray.install()
     rehearsal.when_imported("slime", _start)
     rehearsal.when_imported("megatron.training.arguments", _assume_any_gpu)
     rehearsal.when_imported("slime.utils.arguments", lambda _: rehearsal.stage("settings", cause="config-key"))

@@ -44,10 +44,6 @@ class Rewards:
             rehearsal.warn_if_all_constant(results)
 
     def _try(self, reward: _Reward) -> judging.Scores:
-        error = reward.error
-        if error and (why := rehearsal.excused(error)):
-            judging.leave_out(reward.name, why, error)
-            return {}
         if not reward.call:
             return {}
         return rehearsal.try_reward_in_batches(
@@ -56,7 +52,7 @@ class Rewards:
             at=reward.function,
             none_allowed=True,
             well_formed=self._well_formed,
-            raised_before=error,
+            raised_before=reward.error,
         )
 
     def _batches(self, reward: _Reward) -> Iterator[tuple[judging.Score, Sequence[Any]]]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import engines, following, models, trainers
+from rldoctor.probes.rehearsal import engines, epochs, following, models, trainers
 
 from . import engine
 from .prompts import Prompts
@@ -74,22 +73,13 @@ class OneStep(trainers.Script):
         dataset, args = self.trainer.train_dataset, self.trainer.args
         if not hasattr(dataset, "__len__"):
             return
-        rows, ratio = len(dataset), rehearsal.sampled()
-        rehearsal.show("rows kept", f"{rows:,}" + (" of the sample" if ratio else ""))
-        if ratio and not rows:
+        rows = len(dataset)
+        epochs.show_rows(rows)
+        if rehearsal.sampled() and not rows:
             rehearsal.stop("no row of the sample is left after the job's filters")
-        batch = getattr(args, "generation_batch_size", None)
-        if not batch or self._plan.world_size is None or ratio == math.inf:
-            return
-        prompts = batch // self._group
-        batches = int(rows * (ratio or 1)) // prompts
-        repeats = args.steps_per_generation * getattr(args, "num_iterations", 1)
-        steps = math.ceil(batches * repeats / args.gradient_accumulation_steps)
-        rehearsal.show(
-            "steps in an epoch", f"{'about ' if ratio else ''}{steps:,}, in batches of {prompts:,} x {self._group}"
-        )
+        prompts = epochs.show_steps(args, rows, self._group, self._plan)
         # The job's own sampler has the last word.
-        if not (batches or ratio) and next(iter(self.trainer.get_train_dataloader()), None) is None:
+        if prompts and next(iter(self.trainer.get_train_dataloader()), None) is None:
             self._report_too_few(rows, prompts)
 
     def _report_too_few(self, rows: int, prompts: int) -> None:
