@@ -18,7 +18,7 @@ def without_gpus(context: Context, inventory: GpuInventory) -> Outcome:
         fix = "The driver was upgraded while in use. Have the node rebooted, or use another."
         severity = Severity.FAIL if needy else Severity.WARN
         return Outcome(problem, [Finding("driver-mismatch", severity, message, [Evidence(problem)], fix)])
-    if inventory.problem and not inventory.no_driver:
+    if inventory.may_hide_gpus:
         return Outcome.error(f"{problem}; the driver may be sick: try nvidia-smi, and look for Xid in dmesg")
     for device, maker in _OTHER_ACCELERATORS.items():
         if os.path.exists(device):

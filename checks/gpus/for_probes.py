@@ -28,7 +28,7 @@ def why_no_gpu(context: Context) -> str:
     """Say why `usable_gpus` is empty."""
     inventory = context.host.gpus()
     if not inventory.gpus:
-        return "NVML did not list the GPUs" if inventory.problem and not inventory.no_driver else "no GPU"
+        return "NVML did not list the GPUs" if inventory.may_hide_gpus else "no GPU"
     if _takes_unknown_gpus(context):
         return "which GPUs the job takes is not known before it runs"
     return gpus_left_out(context) or "the job takes no GPU here"
@@ -38,7 +38,7 @@ def has_gpus_to_test(context: Context) -> bool:
     """Whether the job will, or may, use a GPU of this machine, so that a test without one proves little."""
     inventory = context.host.gpus()
     if not inventory.gpus:
-        return bool(inventory.problem) and not inventory.no_driver
+        return inventory.may_hide_gpus
     return bool(job_gpus(context.job, inventory)) or _takes_unknown_gpus(context)
 
 

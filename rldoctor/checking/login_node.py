@@ -25,4 +25,4 @@ def _is_login_node(context: Context) -> bool:
     if not context.options.rehearse or context.options.cluster or context.python.built_for_cpu:
         return False
     inventory = context.host.gpus()
-    return not inventory.gpus and (inventory.no_driver or not inventory.problem)
+    return not (inventory.gpus or inventory.may_hide_gpus)

@@ -93,6 +93,11 @@ class GpuInventory:
     no_driver: bool = False
     driver_mismatch: bool = False
 
+    @property
+    def may_hide_gpus(self) -> bool:
+        """Whether NVML failed on a machine that has a driver, so that an empty or short list proves nothing."""
+        return bool(self.problem) and not self.no_driver
+
 
 def vllm_loads_newer_cuda(env: Mapping[str, str]) -> bool:
     """Whether vLLM is told to bring NVIDIA's forward-compatibility libraries in (env_override.py, 0.32)."""

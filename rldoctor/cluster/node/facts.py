@@ -86,7 +86,7 @@ def read_facts(context: Context) -> Facts:
         worker_variables({**known_variables(env), **nccl_settings(known_variables(env))}),
         _paths(context),
         inventory.driver,
-        None if inventory.problem and not inventory.no_driver else [gpu.name for gpu in inventory.gpus],
+        None if inventory.may_hide_gpus else [gpu.name for gpu in inventory.gpus],
         any(gpu.usable for gpu in context.gpus()),
         sum(port.active for port in rdma_ports()),
         addresses,
