@@ -3,33 +3,3 @@
 A framework's `inputs` part has one function, `read(process, trace) -> Inputs`. The checks `data`, `model` and `code`
 judge what it returns, and know no framework themselves.
 """
-
-from .model import (
-    Column,
-    Dataset,
-    Form,
-    Inputs,
-    MissingColumn,
-    Overlong,
-    Prompts,
-    Reward,
-    Row,
-    Source,
-    Tokenizer,
-    Tracker,
-)
-
-__all__ = [
-    "Column",
-    "Dataset",
-    "Form",
-    "Inputs",
-    "MissingColumn",
-    "Overlong",
-    "Prompts",
-    "Reward",
-    "Row",
-    "Source",
-    "Tokenizer",
-    "Tracker",
-]

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from ..core.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from ..inputs import (
+    from ..inputs.loading import NotFollowed, dataset_of, then
+    from ..inputs.model import (
         Column,
         Dataset,
         Form,
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
         Tokenizer,
         Tracker,
     )
-    from ..inputs.loading import NotFollowed, dataset_of, then
     from ..inputs.reading import Reading, judge_each, model_folder, read_inputs, tokenizer_folder
     from ..inputs.rewards import function_of, reward_in, reward_in_file, unfilled, unwelcome
 else:
