@@ -132,5 +132,5 @@ def test_no_command_shows_a_secret(arguments, tmp_path):
     (tmp_path / "job.log").write_text(f"Traceback (most recent call last):\nValueError: {SECRET} refused, token=pw3\n")
     run = rldoctor(*shlex.split(arguments), cwd=tmp_path, env={"JUDGE_KEY": SECRET})
     shown = (run.out + run.err).replace("\\*", "*")
-    assert "***" in shown or "export no_proxy=" in shown  # `fix` prints no evidence
+    assert ("export no_proxy=" if arguments.startswith("fix") else "***") in shown  # `fix` prints no evidence
     assert [secret for secret in (SECRET, "pw0", "pw1", "pw2", "pw3") if secret in shown] == []
