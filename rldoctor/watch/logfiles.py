@@ -8,7 +8,7 @@ import stat
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -16,6 +16,8 @@ import psutil
 
 from ..core.deadline import Deadline, call_within
 from ..core.errors import InputError
+from ..job.command import Command
+from ..job.files import Files
 from ..job.shell import Script, read_command
 from ..job.shell.script import read_called
 from ..job.values import inherited
@@ -25,6 +27,8 @@ _MOST_FILES = 256
 _MOST_NESTING = 4
 _BLOCK = 1 << 20
 _SEAM = 256
+_READING_S = 10
+_CLOCK_TICK_S = 0.02  # files are stamped by a coarser clock than ours
 # Ray passes its workers' lines on to the driver, and the post-mortem knows where its other logs are.
 _RAYS_OWN = re.compile(r"/session_[^/]+/logs/")
 
@@ -89,14 +93,18 @@ class LogFiles:
         # For a name that only running can tell, as `logs/$(date +%s).log`, the files that matched before the start.
         self._patterns: dict[str, set[str]] = {}
         self._ours = {os.path.realpath(path_of(number)) for number in (1, 2)}
+        self._began = time.time() - _CLOCK_TICK_S
+        # Commands whose script can't be read yet, as when the job writes it first.
+        self._unread: list[Command] = []
         with contextlib.suppress(Exception):  # a script that can't be read is run all the same
-            call_within(Deadline.after(10), lambda: self._expect(command))
+            call_within(Deadline.after(_READING_S), lambda: self._expect(command))
 
     def __iter__(self) -> Iterator[LogFile]:
         return iter(list(self._files.values()))
 
     def _expect(self, command: Sequence[str]) -> None:
-        for pattern in set(_redirections(read_command(command, inherited(os.environ), os.getcwd()), _MOST_NESTING)):
+        script = read_command(command, inherited(os.environ), os.getcwd())
+        for pattern in set(_redirections(script, self._unread)):
             if "*" in pattern:
                 self._patterns[pattern] = set(glob.glob(pattern))
             else:
@@ -134,16 +142,29 @@ class LogFiles:
 
         A process may have died before it was seen, so a new file of a fitting name counts.
         """
+        with contextlib.suppress(Exception):
+            call_within(Deadline.after(_READING_S), self._read_what_the_job_wrote)
         for pattern, before in self._patterns.items():
             if not any(fnmatchcase(path, pattern) for path in self._files):
                 for path in sorted(set(glob.glob(pattern)) - before):
                     self._add(path, from_its_end=False)
         return [file for file in self if file.read_new(most_behind=1) or file.offset > file.start]
 
+    def _read_what_the_job_wrote(self) -> None:
+        """Add the logs of the scripts that are on disk only now."""
+        script = Script([replace(command, files=Files()) for command in self._unread])
+        for pattern in sorted(set(_redirections(script, []))):
+            for path in glob.glob(pattern) if "*" in pattern else [pattern]:
+                if os.path.isfile(path) and os.path.getmtime(path) >= self._began:
+                    self._add(path, from_its_end=False)
 
-def _redirections(script: Script, nesting: int) -> Iterator[str]:
+
+def _redirections(script: Script, unread: list[Command], nesting: int = _MOST_NESTING) -> Iterator[str]:
+    """Yield where a script and those that it calls send output. The calls that can't be followed go to `unread`."""
     yield from script.files.redirected
     for command in script.commands if nesting else ():
-        with contextlib.suppress(InputError):
+        try:
             if called := read_called(command, script.budget):
-                yield from _redirections(called, nesting - 1)
+                yield from _redirections(called, unread, nesting - 1)
+        except InputError:
+            unread.append(command)

@@ -1,10 +1,12 @@
 """A death is explained wherever the script sends its output, and whatever hides its status."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
+from rldoctor.watch.logfiles import LogFiles
 from tests.rigs.doctor import rldoctor
 from tests.watch.running import RUN, start
 
@@ -45,6 +47,21 @@ def run_script(tmp_path):
 def test_a_death_is_explained_from_the_scripts_own_log(run_script, script):
     run = run_script(script)
     assert (run.code, "Root cause: port-in-use" in run.err, "train.log:" in run.err) == (1, True, True)
+
+
+@pytest.mark.parametrize(("word", "is_read"), [("died", True), ("absent", False)])
+def test_the_log_of_a_script_that_the_job_writes_is_found_without_seeing_its_process(
+    tmp_path, monkeypatch, word, is_read
+):
+    monkeypatch.chdir(tmp_path)
+    log = tmp_path / "train.log"
+    log.write_text(OLD_FAILURE)
+    os.utime(log, (0, 0))
+    (tmp_path / "template").write_text("grep -q WORD template && echo died > train.log")
+    command = ["bash", "-c", f"sed s/WORD/{word}/ template > inner.sh; bash inner.sh"]
+    files = LogFiles(command)
+    subprocess.run(command, check=False)
+    assert (str(log) in [file.path for file in files.written()]) == is_read
 
 
 def test_an_earlier_runs_lines_in_an_appended_log_are_left_out_but_counted(run_script, tmp_path):
