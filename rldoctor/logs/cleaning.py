@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.text import plain
 from .condense import Excerpt
+from .ipython import as_python_prints
 from .wrapping import Row
 
 _CONTAINER_RECORD = re.compile(r"(\d{4}-\d\d-\d\dT\S+ )std(?:out|err) ([FP]) ?")
@@ -16,6 +17,7 @@ _MARKDOWN_ESCAPE = re.compile(r"\\([][_*<>#|`~().-])")
 _ENTITIES = (("&lt;", "<"), ("&gt;", ">"), ("&quot;", '"'), ("&#39;", "'"), ("&nbsp;", " "), ("&amp;", "&"))
 # A colour code whose escape byte was lost or made visible.
 _BROKEN_COLOUR = re.compile(r"(?:\ufffd|␛|\^\[|\\x1b|\\033|\\u001b|#033|ESC)?\[\d{1,2}(?:;\d{1,3}){0,4}m(?![a-z]*\])")
+_MARKED_SOURCE = re.compile(r"-+> *\d+ ")
 
 _MESSAGE_KEYS = ("log", "message", "msg", "MESSAGE", "textPayload", "jsonPayload", "line", "event", "body", "text")
 _TRACE_KEYS = ("exc_info", "exc_text", "exception", "traceback", "stack_trace", "stacktrace", "py_callstack", "error")
@@ -37,7 +39,7 @@ def clean_rows(excerpt: Excerpt) -> list[Row]:
             rows.extend((number, plain(part).replace("\xa0", " ").lstrip("\ufeff")) for part in parts)
     if "[0m" in text.replace("\x1b[0m", ""):
         rows = [(number, _BROKEN_COLOUR.sub("", line)) for number, line in rows]
-    return rows
+    return list(as_python_prints(rows)) if any(_MARKED_SOURCE.match(line) for _, line in rows) else rows
 
 
 def _without_markdown(text: str) -> str:

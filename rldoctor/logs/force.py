@@ -8,12 +8,14 @@ from ..causes import Role, load_log_data
 from .events import Event, Force, Grade
 from .lines import Line, Writer, parse_line
 from .logfile import LogFile
+from .milestones import Kind
 from .signatures import Rule
 from .tracebacks import Traceback
 
 _CARRIES_ON = re.compile(
     r"(?i)(?:^|[.,;:!(\[\]-] ?|\b(?:and|so|will|automatically) )(?:retrying|retry(?: attempt)? #?\d|(?<=will )retry"
-    r"|trying again|fall(?:ing)?[ -]back to|skipping|ignoring|continuing|non-fatal|exception ignored|logging error ---)"
+    r"|trying again|fall(?:ing)?[ -]back to|skipping|ignoring|continuing|proceeding|non-fatal"
+    r"|exception ignored|logging error ---)"
 )
 _WARNING = re.compile(r"(?:\S+:\d+: \w+|\w+: |[A-Z]\w+(?=Warning: ))?(?:Warning|WARNING)\b")
 _DEATHS = {Role.CRASH, Role.KILL, Role.REPORT, Role.INTERRUPT}
@@ -25,6 +27,7 @@ _ONE_LINER_DIED = re.compile(
     r"(?:/\S*/)?(?:ba)?sh: line \d+: +\d+ [A-Z](?!.*(?i:train|vllm|sglang|torch|accel|deepspeed|ray| -m ))"
 )
 _SCRATCH_FILE = re.compile(r"<string>|<stdin>|/tmp/tmp")
+_CELL = re.compile(r"In\[|/tmp/ipy")
 # Workers that run the model's programs and call its tools, all of which fail routinely.
 _SAMPLE_PROCESSES = ("Reward", "reward", "Sandbox", "Tool", "Agent", "Verif", "Judge")
 
@@ -123,13 +126,19 @@ def says_it_carries_on(line: Line) -> bool:
     return bool(_CARRIES_ON.search(line.message, 0, 500))
 
 
+def is_in_training(event: Event) -> bool:
+    return any(each.line.index < event.line.index for each in event.file.reached(Kind.LOOP, Kind.STEP))
+
+
 def is_side_work(event: Event) -> bool:
     """Whether it befell work that a job can lose and go on: one sample, or a program that the model wrote."""
     if any(word in event.line.name for word in _sample_processes()):
         return True
     if event.traceback:
-        frames = event.traceback.frames
-        return event.traceback.reached_the_top and all(_SCRATCH_FILE.match(frame.file) for frame in frames)
+        # A notebook's cell that fails outside the trainer did not end the training. Sandboxes run such cells too.
+        rest = [frame.file for frame in event.traceback.frames if not _SCRATCH_FILE.match(frame.file)]
+        is_scratch = not rest or (all(map(_CELL.match, rest)) and is_in_training(event))
+        return event.traceback.reached_the_top and is_scratch
     return bool(_ONE_LINER_DIED.match(event.line.message))
 
 

@@ -15,6 +15,7 @@ _RUNNERS = ("transformers", "accelerate", "deepspeed", "megatron", "peft", "unsl
 _PACKAGE = re.compile(r"-packages/(\w+)/")
 # These only carry calls between the packages that matter.
 _PLUMBING = ("ray", "torch", "hydra", "pydantic", "uvloop", "click")
+_LOOKUPS = {"AttributeError": ("__getattr__", "__getattribute__"), "KeyError": ("__getitem__",)}
 
 
 @functools.cache
@@ -29,7 +30,16 @@ def is_users(frame: Frame) -> bool:
 
 def raised_in(raised: Raised | None) -> Code:
     """Say whose code raised the exception. One with no frames is taken for a library's."""
-    return Code.USER if raised and raised.frames and is_users(raised.frames[-1]) else Code.LIBRARY
+    frames = _up_to_the_lookup(raised) if raised else []
+    return Code.USER if frames and is_users(frames[-1]) else Code.LIBRARY
+
+
+def _up_to_the_lookup(raised: Raised) -> list[Frame]:
+    """Leave out a library's refusal of an attribute or a key: the fault lies with the code that asked for it."""
+    frames = list(raised.frames)
+    while frames and not is_users(frames[-1]) and frames[-1].function in _LOOKUPS.get(raised.name, ()):
+        frames.pop()
+    return frames
 
 
 def users_frame(raised: Raised | None) -> Frame | None:
@@ -43,7 +53,7 @@ def is_users_fault(raised: Raised) -> bool:
     if frame is None:
         return False
     runners = {*_RUNNERS, *(each.module for each in frameworks().values())}
-    below = raised.frames[raised.frames.index(frame) + 1 :]
+    below = _up_to_the_lookup(raised)[raised.frames.index(frame) + 1 :]
     return not any(runners.intersection(each.file.rpartition("-packages/")[2].split("/")) for each in below)
 
 

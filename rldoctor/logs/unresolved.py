@@ -5,7 +5,7 @@ thing that the program itself printed. A wait counts once it repeats.
 """
 
 from .events import Event, Force, Grade
-from .force import is_side_work, says_it_carries_on
+from .force import is_in_training, is_side_work, says_it_carries_on
 from .lines import Writer
 from .milestones import Kind
 
@@ -23,7 +23,7 @@ def unresolved(live: list[Event]) -> list[Event]:
 def _counts(event: Event, live: list[Event]) -> bool:
     if event.match and event.is_wait:
         repeats = sum(other.match is not None and other.match.rule is event.match.rule for other in live)
-        return repeats > 1 or (is_last(event) and not _is_in_training(event))
+        return repeats > 1 or (is_last(event) and not is_in_training(event))
     if _is_in_an_excerpt(event):
         return bool(event.match or event.traceback) or is_last(event)
     if is_side_work(event):
@@ -32,12 +32,8 @@ def _counts(event: Event, live: list[Event]) -> bool:
         return True
     if event.has_frames:
         return event.is_plain and is_last(event)
-    is_routine = event.line.writer is Writer.WORKER or (not event.match and _is_in_training(event))
+    is_routine = event.line.writer is Writer.WORKER or (not event.match and is_in_training(event))
     return not is_routine and is_last(event)
-
-
-def _is_in_training(event: Event) -> bool:
-    return any(each.line.index < event.line.index for each in event.file.reached(Kind.LOOP, Kind.STEP))
 
 
 def _is_in_an_excerpt(event: Event) -> bool:

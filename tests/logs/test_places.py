@@ -50,3 +50,12 @@ def test_an_exception_that_a_helper_rewords_is_still_its_callers():
 def test_quitting_the_debugger_is_an_interrupt():
     explanation = explain_text(raised("bdb.BdbQuit", ("/work/train.py", "<module>"), ("/usr/lib/python3/bdb.py", "go")))
     assert (explanation.root_cause, explanation.ending) == (None, "interrupted")
+
+
+def test_an_attribute_or_a_key_that_is_not_there_is_the_fault_of_the_code_that_asks():
+    module = ("/env/site-packages/torch/nn/modules/module.py", "__getattr__")
+    batch = ("/env/site-packages/transformers/tokenization_utils_base.py", "__getitem__")
+    script, lacking = ("/work/train.py", "<module>"), "AttributeError: 'Sequential' object has no attribute 'gate'"
+    assert cause_of(raised(lacking, script, module)) == "user-code"
+    assert cause_of(raised("KeyError: 'length'", script, batch)) == "user-code"
+    assert cause_of(raised(lacking, script, (TRAINER, "score"), module)) == "package-mismatch"
