@@ -128,3 +128,20 @@ def test_a_key_that_the_code_reads_is_to_be_added_and_not_removed():
 @pytest.mark.parametrize(("status", "advice"), [(1, "standard error"), (-6, "dmesg")])
 def test_a_launchers_report_points_to_where_that_status_comes_from(status, advice):
     assert advice in root_of(f"['python', 'train.py'] exits with return code = {status}\n").fix
+
+
+def test_a_missing_name_is_traced_to_the_package_that_asks_for_it():
+    error = "ImportError: cannot import name 'FSDPModule' from 'torch.distributed.fsdp'"
+    assert "pip show trl torch" in root_of(traceback(error, file="/env/site-packages/trl/models/utils.py")).fix
+    for file in ("/work/train.py", "/env/site-packages/torch/optim/adam.py"):
+        assert root_of(traceback(error, file=file)).fix.endswith("pip show torch")
+
+
+def test_a_flag_without_a_value_points_to_an_empty_variable():
+    assert "--model got no value" in root_of("train.py: error: argument --model/-m: expected one argument\n").fix
+    assert "no value" not in root_of("train.py: error: argument --steps: invalid int value: 'x'\n").fix
+
+
+def test_a_models_own_code_is_not_sought_on_an_index():
+    fix = root_of("ray.exceptions.RaySystemError: System error: No module named 'transformers_modules'\n").fix
+    assert "PYTHONPATH" in fix and "pip install" not in fix
