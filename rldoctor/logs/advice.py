@@ -19,7 +19,7 @@ _LONGEST_VALUE = 240
 _REMEDY = re.compile(
     r"[.,:;!] ((?:[Pp]lease|Try|Consider|Make sure|You (?:can|need to|must|should)|Did you mean"
     r"|To [\w -]{3,40},? (?:you|set|use))"
-    r"\b.{8,}?(?:[.?](?= [A-Z])|$))"
+    r"\b.{8,}?(?:[.?](?= [^a-z\d])|$))"
 )
 _NO_REMEDY = re.compile(r"(?i)report|an issue|debugging|the logs?\b|documentation|traceback")
 _LAST_RESORT = "Start from the error in the evidence."

@@ -1,9 +1,12 @@
 """Choose what counts in logs that show no death: those of a job that hangs or still runs, and excerpts.
 
 A healthy job's log can be cut at any line, so an error counts only if it is known to be grave, or if it is the last
-thing that the program itself printed. A wait counts once it repeats.
+thing that the program itself printed. A wait counts once it repeats, and a retry once the log ends in its third try.
 """
 
+import re
+
+from ..causes import Role
 from .events import Event, Force, Grade
 from .force import is_in_training, is_side_work, says_it_carries_on
 from .lines import Writer
@@ -11,13 +14,23 @@ from .milestones import Kind
 
 _LAST_LINES = 5
 _LONGEST_EXCERPT = 100
+_VAIN_TRIES = 3
+_TRY = re.compile(r"(?i)\b(?:retry|attempt) #?(\d+)\b")
 
 
 def unresolved(live: list[Event]) -> list[Event]:
     errors = [event for event in live if event.force is not Force.WARNING and _counts(event, live)]
-    return errors or [
-        event for event in live if event.match and event.grade <= Grade.SYMPTOM and _ends_an_excerpt(event)
-    ]
+    last_words = (event for event in live if event.match and event.grade <= Grade.SYMPTOM and _ends_an_excerpt(event))
+    return errors or _vain_retries(live) or list(last_words)
+
+
+def _vain_retries(live: list[Event]) -> list[Event]:
+    """Find the warnings of a peer that does not answer, if the log ends in them and their count of tries has risen."""
+    waits = (event for event in live if event.role is Role.AFTERMATH and event.grade <= Grade.GENERIC)
+    tries = {
+        event: found[1] for event in waits if not is_side_work(event) and (found := _TRY.search(event.line.message))
+    }
+    return list(tries) if len(set(tries.values())) >= _VAIN_TRIES and any(map(is_last, tries)) else []
 
 
 def _counts(event: Event, live: list[Event]) -> bool:

@@ -135,6 +135,7 @@ def test_a_missing_name_is_traced_to_the_package_that_asks_for_it():
     assert "pip show trl torch" in root_of(traceback(error, file="/env/site-packages/trl/models/utils.py")).fix
     for file in ("/work/train.py", "/env/site-packages/torch/optim/adam.py"):
         assert root_of(traceback(error, file=file)).fix.endswith("pip show torch")
+    assert "import at /work/train.py:12" in root_of(traceback(error, file="/work/train.py")).fix
 
 
 def test_a_flag_without_a_value_points_to_an_empty_variable():
@@ -145,3 +146,21 @@ def test_a_flag_without_a_value_points_to_an_empty_variable():
 def test_a_models_own_code_is_not_sought_on_an_index():
     fix = root_of("ray.exceptions.RaySystemError: System error: No module named 'transformers_modules'\n").fix
     assert "PYTHONPATH" in fix and "pip install" not in fix
+
+
+def test_an_errors_own_advice_ends_with_its_sentence():
+    error = "OddError: The knob is off. Please turn the knob.\n-----------\nStatus message: the job failed"
+    assert root_of(traceback(error)).fix.endswith("The error itself says: Please turn the knob.")
+
+
+def test_openrlhf_is_given_smaller_batches_where_its_own_model_runs_out_during_rollouts():
+    functions = ("<module>", "make_experience")
+    own, engines = (f"/env/site-packages/openrlhf/{file}.py" for file in ("models/actor", "trainer/ray/vllm_engine"))
+    assert "--micro_rollout_batch_size 1" in root_of(traceback(GPU_OOM, functions=functions, file=own)).fix
+    assert "--vllm_gpu_memory_utilization" in root_of(traceback(GPU_OOM, functions=functions, file=engines)).fix
+
+
+def test_a_stray_space_is_told_from_an_unknown_flag():
+    error = "ValueError: Some specified arguments are not used by the HfArgumentParser: {}\n"
+    assert "stray space" in root_of(error.format(["--", "max_steps", "5"])).fix
+    assert "stray space" not in root_of(error.format(["--max_step", "5"])).fix

@@ -339,3 +339,17 @@ def test_one_retry_in_a_short_log_is_no_failure():
     assert cause_of(retry, saved) is None
     assert cause_of((retry + "Retrying in 1s [Retry 1/5].\n" + saved) * 2) is None
     assert cause_of(*(f"{retry}Retrying in 1s [Retry {number}/5].\n" for number in (1, 2, 3))) == "model-access"
+
+
+def retries(*tries):
+    return "".join(f"Judge call: APIConnectionError: Connection error. Retry {number} of 9.\n" for number in tries)
+
+
+def test_a_log_that_ends_in_ever_more_retries_is_stuck_on_its_server():
+    root = root_of(steps(), retries(1, 1, 2, 2, 3))
+    assert (root.cause, root.confidence) == ("server-unreachable", "medium")
+
+
+def test_a_burst_of_first_retries_and_retries_that_end_are_no_failure():
+    assert cause_of(steps(), retries(*[1] * 30, 2)) is None
+    assert cause_of(steps(), retries(1, 2, 3), steps(1, start=6)) is None
