@@ -5,6 +5,7 @@ from rldoctor.plugin.inputs import Reading, judge_each
 
 from .flags import flag_findings
 from .imports import judge_imports
+from .names import name_findings
 from .rewards import reward_findings
 
 
@@ -21,7 +22,7 @@ def _judge(context: Context, reading: Reading) -> Outcome:
             "the job runs no Python file of its own that is on this machine", list(reward_findings(context, reading))
         )
     imports = judge_imports(context, reading)
-    findings = [*imports.findings, *flag_findings(reading), *reward_findings(context, reading)]
+    findings = [*imports.findings, *name_findings(reading), *flag_findings(reading), *reward_findings(context, reading)]
     parts = [f"read {listing(names) if len(files) < 4 else count(len(files), 'file')}", imports.summary]
     parts += [f"compared {count(len(rewards), 'reward function')} with the trainer's call"] * bool(rewards)
     parts += ["further files were left unread"] * bool(trace.left_unread)

@@ -16,6 +16,7 @@ from ..models.hub import VOCABULARIES
 from ..tracing import Import, Place, Trace
 from ..tracing.library import path_text
 from ..tracing.modules import Lack
+from ..tracing.state import Unbound
 from ..tracing.trace import ROOM
 from .model import Inputs
 
@@ -36,6 +37,7 @@ class Reading:
     # Those of the trace, before a check went on to try the job's functions on rows.
     imports: tuple[Import, ...]
     lacks: tuple[Lack, ...]
+    unbound: tuple[Unbound, ...]
 
     @property
     def model(self) -> Value[str] | None:
@@ -88,7 +90,7 @@ def read_inputs(context: Context, process: Process) -> Reading:
         why = "rldoctor does not know what this program reads"
         inputs = part.read(process, trace) if part else Inputs(data_unread=why, own_models=why * (not framework))
         trace.run()
-        return Reading(process, inputs, trace, tuple(trace.imports), tuple(trace.lacks))
+        return Reading(process, inputs, trace, tuple(trace.imports), tuple(trace.lacks), tuple(trace.unbound))
 
     return context.host.once(("inputs", id(process)), read)
 

@@ -1,13 +1,14 @@
 """The values of Python's expressions."""
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
-from .state import Miss, State, TooLong
+from .state import Miss, State, TooLong, Unbound
 from .values import (
     SCALARS,
     TEXT,
@@ -108,6 +109,9 @@ class Expressions(State, ast.NodeVisitor):
             if node.id in scope.variables or scope.variables.open:
                 return scope.variables.get(node.id, UNKNOWN)
             scope = scope.outer
+        if self.sure and not hasattr(builtins, node.id):
+            has_saved = any(result.function.name.startswith(("save_", "push_to")) for result in self.results)
+            self.unbound.append(Unbound(self.scope.module, node.id, self.place(node), has_saved))
         return self.builtins.attribute(node.id)
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:

@@ -42,8 +42,8 @@ def may_define(tree: ast.Module, name: str) -> bool:
             words.update((node.module or "").split("."))
         elif isinstance(node, ast.Name) and (node.id in _MAKE_NAMES or not isinstance(node.ctx, ast.Load)):
             words.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            words.add(node.name)
+        elif isinstance(defined := getattr(node, "name", None), str):  # a function, class, pattern or type variable
+            words.add(defined)
         elif isinstance(node, ast.Attribute) and node.attr == "modules":  # a lazy module lists its names as text
             words.update(text.value for text in nodes if isinstance(text, ast.Constant))
     return name.startswith("__") or name in words or not words.isdisjoint(_MAKE_NAMES)

@@ -40,10 +40,21 @@ class Miss:
     place: Place
 
 
+@dataclass(frozen=True)
+class Unbound:
+    """A use that will surely run, of a name that no scope of the trace has."""
+
+    module: Module
+    name: str
+    place: Place
+    follows_saving: bool
+
+
 class State:
     def __init__(self) -> None:
         self.results: list[Result] = []
         self.misses: list[Miss] = []
+        self.unbound: list[Unbound] = []
         # Text that is surely used as a dict, and lists that are surely used as text.
         self.misused: list[tuple[Any, Place]] = []
         # The paths of the foreign attributes that the program assigns to.

@@ -41,6 +41,23 @@ def test_an_import_that_surely_runs_must_find_its_module(project, code, said):
     assert project.add(code).check("code").said == said
 
 
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("print(final_dir)", "user-code"),
+        ("def finish():\n    return json.dumps(1)\nfinish()", "user-code"),
+        ("tokenizer.save_pretrained('final')\nprint(final_dir)", "user-code?"),
+        ("def unused():\n    return final_dir", "pass"),
+        ("try:\n    unicode\nexcept NameError:\n    pass", "pass"),
+        ("def start():\n    global final_dir\n    final_dir = 1\nprint(final_dir)", "pass"),
+        ("from os.path import *\nprint(join)", "pass"),
+        ("import builtins\nvars(builtins).update(final_dir=1)\nprint(final_dir)", "pass"),
+    ],
+)
+def test_a_name_that_is_surely_used_must_be_defined(project, code, said):
+    assert project.add(code).check("code").said == said
+
+
 def test_a_module_is_found_where_the_job_puts_it(project):
     project.write({"lib/wren.py": ""}).add("import wren\n# more")
     assert project.check("code", before="export PYTHONPATH=lib").said == "pass"

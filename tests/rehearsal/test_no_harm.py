@@ -42,7 +42,7 @@ def copy(path):
     shutil.copytree("data/deep", path, dirs_exist_ok=True)
 
 def tree():
-    found = (Path(folder, name) for folder, folders, files in os.walk(".") for name in folders + files)
+    found = (Path(entry.path) for folder, _, _ in os.walk(".") for entry in os.scandir(folder))
     return sorted([str(path), path.is_dir() or path.read_text()] for path in found if path.suffix not in (".py", ".sh"))
 
 paths = "out out/log out/checkpoint-1 out/checkpoint-1/state data/a data/deep/b new new/file moved".split()

@@ -122,10 +122,98 @@ def test_a_faulty_reward_is_pointed_at(tmp_path, warm, files, line):
     assert (causes(result), place(result)) == (["user-code"], ("rewards.py", line))
 
 
-def test_a_reward_that_counts_on_the_whole_batch_is_left_out(tmp_path, warm):
-    counts = ("    return [", "    assert len(completions) == 16\n    return [")
-    result = rehearse(tmp_path, project(setting("gradient_accumulation_steps=4"), counts), warm)
-    assert not causes(result) and "not rehearsed: the reward exact" in result.summary
+def before_training(code):
+    return "trainer.train()", f"{code}\ntrainer.train()"
+
+
+def callback(*lines):
+    body = "".join(f"    {line}\n" for line in lines)
+    return before_training(
+        f"import transformers\nclass Own(transformers.TrainerCallback):\n{body}trainer.add_callback(Own)"
+    )
+
+
+ON_STEP = "def on_step_end(self, args, state, control, **kwargs):"
+OF_SIXTEEN = setting("gradient_accumulation_steps=4")
+COUNTS_ON_BATCH = callback(ON_STEP, "    assert args.generation_batch_size % 16 == 0")
+READS_JSON = ('float(one[0]["content"] == truth)', '__import__("json").loads(one[0]["content"])["n"]')
+ROLLS_OUT_JSON = argument(
+    "rollout_func=lambda prompts, trainer: dict(prompt_ids=[[5]] * len(prompts), logprobs=None, "
+    "completion_ids=[trainer.processing_class.encode('{\"n\": 1}')] * len(prompts))"
+)
+LEAVES_NOTES = """\
+import time
+NOTES = {}
+def slow_judge(prompts, **kwargs):
+    time.sleep(0.2)
+    NOTES.update((str(prompt), 1.0) for prompt in prompts)
+    return [0.0] * len(prompts)
+def notes(prompts, **kwargs):
+    return [NOTES[str(prompt)] for prompt in prompts]
+config = """
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [OF_SIXTEEN, ("    return [", "    completions[15]\n    return [")],
+        [("config = ", LEAVES_NOTES), ("[exact]", "[slow_judge, notes, exact]")],
+        [OF_SIXTEEN, COUNTS_ON_BATCH],
+        [callback("def on_save(self, args, state, control, **kwargs):", "    raise OSError('uploaded')")],
+    ],
+    ids=["whole-batch", "earlier-reward", "callback", "on-save"],
+)
+def test_code_that_counts_on_what_the_job_would_give_it_gets_that(tmp_path, warm, edits):
+    result = rehearse(tmp_path, project(*edits), warm)
+    assert (result.status, result.summary) == ("pass", "a step of GRPOTrainer ran"), result
+
+
+GATHERS = "    import torch\n    every = [None] * torch.distributed.get_world_size()\n"
+GATHERS += "    torch.distributed.all_gather_object(every, 1)\n    every[1]\n    return ["
+LOGS_WHAT_STEP_10_SETS = callback(
+    ON_STEP,
+    "    if state.global_step == 10: self.best = 1",
+    "def on_log(self, args, state, control, **kwargs):",
+    "    print(self.best)",
+)
+TABLE = before_training("known = {row['answer']: 1 for row in dataset.map(dict)}\nknown['3']")
+
+
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        (project(OF_SIXTEEN, COUNTS_ON_BATCH, script="torchrun --nproc_per_node 2 train.py"), "its whole batch"),
+        (project(LOGS_WHAT_STEP_10_SETS), "more steps"),
+        (project(TABLE, data=rows(6000)), "more rows"),
+        (project(("    return [", GATHERS), script="torchrun --nproc_per_node 2 train.py"), "the reward exact"),
+        (project(READS_JSON, ROLLS_OUT_JSON), "a step of GRPOTrainer ran"),
+    ],
+    ids=["batch", "steps", "rows", "ranks", "own-completions"],
+)
+def test_code_that_may_have_missed_what_a_stand_in_left_out_does_not_fail(tmp_path, warm, files, why):
+    result = rehearse(tmp_path, files, warm)
+    assert not causes(result) and why in result.summary, result
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        project(callback(ON_STEP, "    assert state.global_step < 2")),
+        project(callback(ON_STEP, "    kwargs['tokeniser']"), script="torchrun --nproc_per_node 2 train.py"),
+        project(callback("def on_train_end(self, args, state, control):", "    pass")),
+        project(('split="train")', "split=\"train\").map(lambda row: {'a': dict(row)['b']})"), data=rows(6000)),
+        project(READS_JSON),
+        project(("== truth", "== truth.strip()"), data=rows(301) + rows(1, answer=None) + rows(300)),
+    ],
+    ids=["second-step", "misspelt", "later-event", "column", "free-text", "late-row"],
+)
+def test_the_same_code_fails_where_no_stand_in_is_behind_its_error(tmp_path, warm, files):
+    assert causes(rehearse(tmp_path, files, warm)) == ["user-code"]
+
+
+@pytest.mark.parametrize("edit", [setting("learning_rate=0"), before_training("trainer.model.requires_grad_(False)")])
+def test_a_model_that_cannot_change_is_warned_of(tmp_path, warm, edit):
+    assert "no-learning-signal" in causes(rehearse(tmp_path, project(edit), warm), "warn")
 
 
 def test_a_layer_sized_for_the_true_model_is_no_fault(tmp_path, warm):

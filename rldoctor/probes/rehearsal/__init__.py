@@ -1,6 +1,6 @@
 """What a framework's rehearsal may use in the job's Python. docs/plugins.md describes it."""
 
-from .data import keep_rows, sampled, spread
+from .data import keep_rows, rows_of, sampled, spread
 from .events import finding, finish, left_out, show, stage, stop
 from .failures import excuse, excused, fail, standing_in
 from .hooks import when_imported, wrap
@@ -17,6 +17,7 @@ __all__ = [
     "ground_truth",
     "keep_rows",
     "left_out",
+    "rows_of",
     "sampled",
     "show",
     "spread",

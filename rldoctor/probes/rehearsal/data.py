@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import glob
 import itertools
+import linecache
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from . import events
-from .failures import excuse
-from .frames import caller
+from .failures import excuse, excusers
+from .frames import caller, users_last_frames
 from .hooks import when_imported, wrap
 
 # Up to here a set is loaded whole, so that code that counts on its size works. It is sampled when it is transformed.
 _WHOLE_BYTES = 16 << 20
 _WHOLE_ROWS = 50_000
 _MOST_SAMPLE_BYTES = 64 << 20
+_NEEDS_ROWS = "it may need more rows than the sample has"
 _TOO_FEW = r"^(?:Index|ZeroDivision|StopIteration)\w*:|(?:rows|samples?|population|empty|length|(?:test|train)_size)\b"
 
 
@@ -47,6 +50,16 @@ def spread(count: int, most: int) -> list[int]:
     return list(range(count)) if count <= most else [index * count // most for index in range(most)]
 
 
+def rows_of(dataset: Any, most: int) -> Iterator[Any]:
+    """Yield up to `most` rows, in such an order that the first few are spread over the whole set too."""
+    if hasattr(dataset, "__len__"):
+        places = spread(len(dataset), most)
+        order = dict.fromkeys([*spread(len(places), 8), *spread(len(places), 64), *range(len(places))])
+        yield from (dataset[places[index]] for index in order)
+    elif hasattr(dataset, "take"):  # a stream is read again by the step, which only one of datasets can be
+        yield from itertools.islice(dataset, most)
+
+
 def bound() -> None:
     when_imported("datasets.load", _bound_loading)
     when_imported("datasets", _bound_transforms)
@@ -56,9 +69,25 @@ def bound() -> None:
 def _note(kept: int, total: float | None) -> None:
     if _sample.ratio is None:
         for pattern, in_code in ((_TOO_FEW, False), (r"\blen\(|num_rows", True)):
-            excuse(pattern, "it may need more rows than the sample has", in_code=in_code, before=("step", "rewards"))
+            excuse(pattern, _NEEDS_ROWS, in_code=in_code, before=("step", "rewards"))
+        excusers.append(_missed_in_a_table)
     _sample.ratio = max(_sample.ratio or 1, total / kept if total else math.inf)
     events.stand_in(f"{kept:,} rows for " + (f"a set of {total:,.0f}" if total else "a larger set"))
+
+
+def _missed_in_a_table(error: BaseException) -> str | None:
+    """Excuse a look-up in a collection so large that it may have been built from the sample."""
+    if not isinstance(error, (LookupError, AssertionError)):
+        return None
+    for frame, line in users_last_frames(error)[:1]:
+        known = {**frame.f_globals, **frame.f_locals}
+        known.update(getattr(known.get("self"), "__dict__", {}))
+        for name in re.findall(r"(\w+)\[|\bin (?:self\.)?(\w+)", linecache.getline(frame.f_code.co_filename, line)):
+            table = known.get(name[0] or name[1], ())
+            is_fitting = isinstance(table, (dict, set)) or (isinstance(table, list) and isinstance(error, IndexError))
+            if is_fitting and len(table) >= _sample.most // 4:
+                return _NEEDS_ROWS
+    return None
 
 
 def _thinned(dataset: Any, above: int) -> Any:

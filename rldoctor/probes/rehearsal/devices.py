@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 import os
+import re
 import socket
 import threading
 from types import SimpleNamespace
 from typing import Any
 
 from . import events
-from .frames import caller, is_users, users_calling_line
+from .failures import excusers, may_come_of_counts
+from .frames import caller, is_users, users_calling_line, users_last_frames
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
 
@@ -24,6 +28,7 @@ _COUNT_NOTHING = (
     "memory_reserved",
     "max_memory_reserved",
 )
+_COLLECTIVES = r"all_gather|gather_object|all_reduce|broadcast_object|accelerator\.gather"
 _MEMORY = 80 << 30
 # What the user's own code is told of its GPU.
 _CARD = {
@@ -47,8 +52,19 @@ def pretend(plan: Plan) -> None:
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
     os.environ.update(MASTER_ADDR=LOOPBACK, MASTER_PORT=str(free_port()), TORCHDYNAMO_DISABLE="1")
     when_imported("torch", lambda torch: _one_rank(torch, has_group=plan.world_size != 1))
+    if plan.world_size != 1:
+        excusers.append(_lacks_ranks)
     if not plan.gpus:
         when_imported("torch", lambda torch: _stay_on_cpu(torch, plan.world_size or 1))
+
+
+def _lacks_ranks(error: BaseException) -> str | None:
+    """Excuse a function of the job's that gathers from its ranks, and has heard from only one."""
+    for frame, _ in users_last_frames(error) if may_come_of_counts(error) else ():
+        with contextlib.suppress(OSError):
+            if frame.f_code.co_name != "<module>" and re.search(_COLLECTIVES, inspect.getsource(frame.f_code)):
+                return "it needs its ranks"
+    return None
 
 
 def _one_rank(torch: Any, has_group: bool) -> None:

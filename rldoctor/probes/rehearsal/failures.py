@@ -27,6 +27,7 @@ _NEEDS_SERVICE = (
 )
 _NEEDS_PRECISION = r"^RuntimeError: .*(?:\bB?Float16|\bHalf\b)|^NotImplementedError: .*(?:'CPU'|'Half'|'BFloat16')"
 _NO_STAND_IN_CAUSES = (NameError, SyntaxError)
+_OF_COUNTS = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError, StopIteration)
 _HUB_REFUSALS = r"^(?:Repository|Dataset|Revision)NotFoundError|^GatedRepoError"
 _NOT_CACHED = r"^LocalEntryNotFoundError|OfflineModeIsEnabled"
 
@@ -82,17 +83,26 @@ def excused(error: BaseException) -> str | None:
     return next(filter(None, (excuser(error) for excuser in excusers)), None)
 
 
-def fail(error: BaseException, *, at: Any = None, cause: str | None = None, during: str = "") -> NoReturn:
+def may_come_of_counts(error: BaseException) -> bool:
+    """Whether fewer rows, completions, steps or ranks can give this kind of error. A misspelt name is none such."""
+    if isinstance(error, KeyError):
+        return not all(isinstance(key, str) for key in error.args)
+    return isinstance(error, _OF_COUNTS)
+
+
+def fail(
+    error: BaseException, *, at: Any = None, cause: str | None = None, during: str = "", doubt: str | None = None
+) -> NoReturn:
     """End with this error as the job's own, unless it is excused.
 
     `at` is the function to blame where the traceback does not enter it, `cause` is for an error that `explain` does
-    not know, and `during` is a sentence on what was being tried.
+    not know, and `during` is a sentence on what was being tried. `doubt` is an excuse that only the caller knows of.
     """
     frames = _frames(error)
     stack = traceback.walk_stack(sys._getframe())
     callers = itertools.takewhile(lambda frame: not frame[0].f_code.co_filename.endswith("/probes/rehearse.py"), stack)
     places = [_place(*frame) for frame in (*reversed(frames), *callers) if is_users(frame[0].f_code.co_filename)]
-    if why := excused(error):
+    if why := excused(error) or doubt:
         events.end("stopped", why=why, error=summary(error), places=places[:1], traceback=_trace(error, ours=True))
     blamed = place_of(at)
     if blamed and all((place["file"], place["in"]) != (blamed["file"], blamed["in"]) for place in places):

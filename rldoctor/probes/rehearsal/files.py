@@ -61,6 +61,20 @@ class _Builtin:
         return str(self._original.__name__)
 
 
+class _Entry:
+    """A folder's entry under the path by which the job knows it, though it may lie in scratch."""
+
+    def __init__(self, entry: os.DirEntry[str], folder: Any) -> None:
+        self._entry, self.path = entry, os.path.join(os.fsdecode(folder), entry.name)
+
+    def __getattr__(self, name: str) -> Any:
+        __tracebackhide__ = True
+        return getattr(self._entry, name)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
 class _Listing:
     """What `os.scandir` returns."""
 
@@ -133,7 +147,9 @@ class _Operations:
 
     def scandir(self, original: Any, path: Any = ".") -> Any:
         entries = self._overlay.entries(path)
-        return original(self._overlay.to_read(path)) if entries is None else _Listing(entries)
+        if entries is None:
+            return original(self._overlay.to_read(path))
+        return _Listing([_Entry(entry, path) for entry in entries])
 
 
 def redirect(scratch: str) -> Overlay:

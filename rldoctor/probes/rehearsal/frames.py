@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import linecache
 import os
 import sys
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -34,6 +36,12 @@ def users_calling_line() -> str:
     frame = _calling_frame()
     file = frame.f_code.co_filename
     return linecache.getline(file, frame.f_lineno).strip() if is_users(file) else ""
+
+
+def users_last_frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The user's frames at the end of the traceback, with their lines. None of them if a library raised the error."""
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return list(itertools.takewhile(lambda frame: is_users(frame[0].f_code.co_filename), frames))
 
 
 def _calling_frame() -> FrameType:

@@ -15,6 +15,7 @@ Score = Callable[[list[str]], Any]
 Scores = dict[str, list[float]]
 
 EMPTY, RUBBISH, TRUTH = "empty", "rubbish", "ground truth"
+_SAID = {EMPTY: "an empty completion", RUBBISH: "a malformed completion", TRUTH: "the ground truth"}
 # What any model writes sooner or later: no answer, a wrong one, and one that is cut off.
 _RUBBISH = (
     "I am not sure how to go about this one",
@@ -111,8 +112,10 @@ class _Trial:
         self.is_out_of_reach = False
         self._errors: dict[str, Exception] = {}
         self._forms: Sequence[str] = _TRUTH_FORMS
+        self._truths: Sequence[Any] = ()
 
     def run(self, score: Score, truths: Sequence[Any]) -> None:
+        self._truths = truths
         done = len(self.scores.get(RUBBISH, ()))
         rubbish = self._scored(RUBBISH, score, [_RUBBISH[(done + row) % len(_RUBBISH)] for row in range(len(truths))])
         self._keep(RUBBISH, rubbish)
@@ -147,12 +150,18 @@ class _Trial:
             elif isinstance(error, TypeError) and re.search(_BAD_CALL, str(error)) and not was_entered(error):
                 self._report_bad_call(error)
             elif kind == RUBBISH and not self._well_formed:
-                during = f"The reward {self._name} was given completions such as {texts[0]!r}."
-                fail(error, at=self._at, cause="user-code", during=during)
+                fail(error, at=self._at, cause="user-code", during=self._what_it_got(texts))
             else:
                 self._errors.setdefault(kind, error)
             return []
         return self._numbers(result, len(texts))
+
+    def _what_it_got(self, texts: list[str]) -> str:
+        if len(self.scores.get(RUBBISH, ())) < len(_RUBBISH):
+            return f"The reward {self._name} was given completions such as {texts[0]!r}."
+        # It has scored these same texts for other rows.
+        truths = " or ".join(repr(truth)[:60] for truth in list(dict.fromkeys(self._truths))[:4])
+        return f"The reward {self._name} scored other rows, and then met one whose ground truth is {truths}."
 
     def _report_bad_call(self, error: TypeError) -> NoReturn:
         message = f"The reward {self._name} cannot take the arguments that the trainer gives it."
@@ -175,10 +184,11 @@ class _Trial:
         if self.scores:
             ranges = (f"{kind} {_range(self.scores[kind])}" for kind in (EMPTY, RUBBISH, TRUTH) if kind in self.scores)
             events.show(f"reward {self._name}", ", ".join(ranges))
-        for kind, error in self._errors.items():
-            what = {EMPTY: "an empty completion", RUBBISH: "a malformed completion", TRUTH: "the ground truth"}[kind]
+        if self._errors:
+            what = " and on ".join(_SAID[kind] for kind in self._errors)
             message = f"The reward {self._name} raises on {what}. The job will die if the model writes one."
-            events.finding("user-code", "warn", message, "Give such a completion a score.", [summary(error)], self._at)
+            errors = list(dict.fromkeys(map(summary, self._errors.values())))
+            events.finding("user-code", "warn", message, "Give such a completion a score.", errors, self._at)
         every = [value for scores in self.scores.values() for value in scores]
         if every and all(map(math.isnan, every)):
             message = (

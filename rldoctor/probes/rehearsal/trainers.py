@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from . import events
+from . import events, own_steps
 from .failures import excuse, fail
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
@@ -30,6 +30,8 @@ class Script:
         self.trainer = trainer
         # The cause of an error in the step that `explain` does not know.
         self.suspicion: str | None = None
+        # What the job's own callbacks and methods would have had more of, or None.
+        self.lacking: str | None = "its whole batch"
 
     def shrink(self) -> None:
         """Called once, before the trainer first trains or evaluates, while its settings are still the job's."""
@@ -38,8 +40,9 @@ class Script:
         set_batch_sizes(self.trainer, min(args.per_device_train_batch_size, 2), 1)
 
     def is_last_step(self) -> bool:
-        """Called after each step."""
-        return True
+        """Called after each step. Code of the job's own gets two whole ones, since it often acts on the one before."""
+        state = self.trainer.state
+        return bool(self.lacking or state.global_step >= min(2, state.max_steps))
 
     def end(self) -> None:
         """Called after the last step, its log and its evaluation."""
@@ -170,26 +173,43 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
             nonlocal is_over
             is_over = script.is_last_step()
             control.should_training_stop, control.should_save = is_over, False
-            control.should_log = args.logging_strategy != "no"
+            if is_over and args.logging_strategy != "no" and not control.should_log:
+                control.should_log, script.lacking = True, script.lacking or "more steps before its first log"
             control.should_evaluate = is_over and getattr(args, "eval_strategy", "no") != "no"
             if control.should_evaluate:
+                script.lacking = script.lacking or "more steps, or its whole evaluation set"
                 events.stage("evaluation")
 
     @wrap(trainer, "_maybe_log_save_evaluate")
     def _(original: Any, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
         if is_over:
+            own_steps.judge_later_events(trainer)
             script.end()
 
+    _judge_learning(trainer)
     trainer.add_callback(Conductor())
     events.stage("step", cause=script.suspicion)
     try:
         result = original(*args, **kwargs)
     except Exception as error:
-        fail(error)  # here, before a handler of the job's saves or uploads anything
+        is_doubtful = script.lacking and own_steps.may_need_more(error)
+        # Here, before a handler of the job's saves or uploads anything.
+        fail(error, doubt=f"its own code may need {script.lacking}" if is_doubtful else None)
     if not is_over:
         events.stop("its train() returned with no step that the rehearsal could follow")
     return result
+
+
+def _judge_learning(trainer: Any) -> None:
+    """A callback may yet change either, so neither fails."""
+    if not any(weight.requires_grad for weight in trainer.model.parameters()):
+        message = "Every parameter of the model is frozen as training starts, so no step can change it."
+        fix = "Leave some with requires_grad=True. PeftModel.from_pretrained needs is_trainable=True."
+        events.finding("no-learning-signal", "warn", message, fix)
+    elif trainer.args.learning_rate == 0 and trainer.optimizer is None:
+        message = "The learning rate is 0, so no step changes the model."
+        events.finding("no-learning-signal", "warn", message, "Set learning_rate; 1e-6 is usual for a whole model.")
 
 
 def _require_checkpoint(trainer: Any, checkpoint: Any) -> None:

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import engines, epochs, following, models, trainers
+from rldoctor.probes.rehearsal import engines, epochs, following, models, spies, trainers
 
 from . import engine
-from .rewards import Reward
 from .settings import original_settings
 
-_MOST_ROWS = 64
+_MOST_ROWS = 1000
 
 
 class OneStep(trainers.Script):
     def __init__(self, trainer: Any, plan: rehearsal.Plan) -> None:
         super().__init__(trainer)
         self._plan = plan
-        self._rewards: list[Reward] = []
+        self._spies: spies.Spies | None = None
         self._following = following.Following(trainer.model) if getattr(trainer.args, "use_vllm", False) else None
 
     def shrink(self) -> None:
@@ -33,7 +33,8 @@ class OneStep(trainers.Script):
             return
         group = trainer.num_generations
         self._count_rows(group)
-        self._listen_to_rewards()
+        whole = args.per_device_train_batch_size * (args.steps_per_generation or 1)
+        self._spies = spies.Spies(trainer, whole, _answering, by_place=True)
         args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, group
         trainer.accelerator.gradient_accumulation_steps = 1
         trainers.set_batch_sizes(trainer, group, getattr(trainer, "num_generations_eval", None) or group)
@@ -42,8 +43,10 @@ class OneStep(trainers.Script):
         return self._following is None or self._following.after_step(self.trainer.state)
 
     def end(self) -> None:
-        if self._rewards:
-            self._try_rewards()
+        if self._spies:
+            rows = functools.partial(rehearsal.rows_of, self.trainer.train_dataset, _MOST_ROWS)
+            is_constrained = bool(original_settings.get("structured_outputs_regex"))
+            self._spies.try_all(rows, constrained=is_constrained, reworked=False)
         lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
         sync = f", and {self._following.proven}" if self._following and self._following.proven else ""
         rehearsal.finish(f"a step of ms-swift's {type(self.trainer).__name__} ran{lora}{sync}")
@@ -51,24 +54,6 @@ class OneStep(trainers.Script):
     def _show_first(self, ids: list[int]) -> None:
         models.prompt_listeners.remove(self._show_first)
         rehearsal.show("first prompt", self.trainer.template.tokenizer.decode(ids))
-
-    def _listen_to_rewards(self) -> None:
-        functions = self.trainer.reward_funcs
-        for index, function in enumerate(functions):
-            # A reward model is shrunken and random too, so its scores say nothing.
-            if not hasattr(function, "state_dict"):
-                self._rewards.append(Reward(function, getattr(function, "__name__", type(function).__name__)))
-                functions[index] = self._rewards[-1].spy()
-
-    def _try_rewards(self) -> None:
-        rehearsal.stage("rewards")
-        dataset = self.trainer.train_dataset
-        indices = rehearsal.spread(len(dataset), _MOST_ROWS) if hasattr(dataset, "__len__") else ()
-        rows = [dataset[index] for index in indices]
-        is_constrained = bool(original_settings.get("structured_outputs_regex"))
-        results = [reward.judge(rows, is_constrained) for reward in self._rewards]
-        if len(results) == len(self.trainer.reward_funcs):
-            rehearsal.warn_if_all_constant(results)
 
     def _count_rows(self, group: int) -> None:
         dataset, args = self.trainer.train_dataset, self.trainer.args
@@ -81,3 +66,11 @@ class OneStep(trainers.Script):
             fix = "Use more rows, or lower per_device_train_batch_size or gradient_accumulation_steps."
             rehearsal.finding("batch-config", "fail", message, fix)
             rehearsal.stop("there are too few rows")
+
+
+def _answering(arguments: spies.Arguments, texts: list[str]) -> spies.Arguments:
+    prompts = (
+        chat[:-1] if chat and chat[-1]["role"] == "assistant" else chat for chat in arguments.get("messages", ())
+    )
+    chats = [[*prompt, {"role": "assistant", "content": text}] for prompt, text in zip(prompts, texts)]
+    return {"completions": texts, **({"messages": chats} if chats else {})}

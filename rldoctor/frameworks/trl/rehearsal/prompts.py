@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +22,7 @@ _OTHER_SOURCES = ("rollout_func", "environments", "environment_factories")
 class Prompts:
     def __init__(self, trainer: Any, engine_settings: Mapping[str, Any]) -> None:
         self._trainer, self._engine = trainer, engine_settings
-        self.rows = _sample(trainer.train_dataset) if self._reads_rows_as_trl_does() else []
+        self.rows = list(rehearsal.rows_of(trainer.train_dataset, _MOST_ROWS)) if self.are_as_trl_makes_them() else []
         self.has_images = bool(self.rows and {"image", "images"} & set(self.rows[0]))
         if self.has_images:
             self.rows = []  # the trainer first puts the images into the prompts
@@ -66,7 +65,7 @@ class Prompts:
         if self._error:
             rehearsal.fail(self._error, cause="dataset-format", during="One of the later rows cannot be made a prompt.")
 
-    def _reads_rows_as_trl_does(self) -> bool:
+    def are_as_trl_makes_them(self) -> bool:
         methods = (getattr(type(self._trainer), name, None) for name in _OWN_PROMPT_PATH)
         is_stock = all(method.__module__.startswith(("trl.", "transformers.")) for method in methods if method)
         collator = getattr(self._trainer.data_collator, "__module__", "")
@@ -84,13 +83,6 @@ class Prompts:
             except Exception as error:
                 self._error = self._error or error
         return lengths
-
-
-def _sample(dataset: Any) -> list[Any]:
-    if hasattr(dataset, "__len__"):
-        return [dataset[index] for index in rehearsal.spread(len(dataset), _MOST_ROWS)]
-    # A stream is read again by the step, which only one of datasets can be.
-    return list(itertools.islice(dataset, _MOST_ROWS)) if hasattr(dataset, "take") else []
 
 
 def _has_position_table(model: Any, positions: int) -> bool:

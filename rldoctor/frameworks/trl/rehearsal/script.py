@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import engines, epochs, following, models, trainers
+from rldoctor.probes.rehearsal import engines, epochs, following, models, own_steps, spies, trainers
 
 from . import engine
 from .prompts import Prompts
-from .rewards import Rewards
 
 _MOST_COMPLETIONS = 8
+_MOST_ROWS = 1000
+# Completions x characters of a row x layers. About a second on one core.
+_MOST_WORK = 200_000
+# These keep some tokens out of a completion.
+_NARROWING = ("suppress", "allowed", "bad_words", "bias", "logits_processor")
 
 
 class OneStep(trainers.Script):
@@ -21,7 +26,11 @@ class OneStep(trainers.Script):
         self._plan = plan
         self._group = getattr(trainer, "num_generations", None) or 1
         self._prompts = Prompts(trainer, engine.settings)
-        self._rewards = Rewards(trainer, self._prompts.rows, self._group, well_formed=_is_constrained(trainer.args))
+        args = trainer.args
+        # The completions that one rank generates at once.
+        self._whole = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
+        self._spies = spies.Spies(trainer, self._whole, self._answering)
+        self._has_too_few_rows = False
         self._following = following.Following(trainer.model) if getattr(trainer, "use_vllm", False) else None
 
     def shrink(self) -> None:
@@ -29,25 +38,39 @@ class OneStep(trainers.Script):
         self._count_rows()
         self._prompts.judge_lengths()
         self.suspicion = self._prompts.suspicion()
-        groups = self._groups_in_step()
-        batch = groups * self._group
-        self._rewards.listen(groups)
-        if batch != args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1):
-            rehearsal.excuse(r"len\((?:completions|prompts)\)|batch_size", "it needs its whole batch", in_code=True)
         models.prompt_listeners.append(self._prompts.show_first)
-        args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, batch
-        trainer.accelerator.gradient_accumulation_steps = 1
-        # The columns of its table of completions must stay of one length, and later ones get that of the new batch.
-        logs = getattr(trainer, "_logs", {})
-        logs.update({name: deque(maxlen=batch) for name, column in logs.items() if isinstance(column, deque)})
-        trainers.set_batch_sizes(trainer, batch, getattr(trainer, "num_generations_eval", None) or self._group)
+        if self._can_keep_batch():
+            self.lacking = None
+        else:
+            self._shrink_batch()
+        evaluated = getattr(trainer, "num_generations_eval", None) or self._group
+        trainers.set_batch_sizes(trainer, args.per_device_train_batch_size, evaluated)
         if self._following:
             engines.sample_listeners.append(self._following.observe)
             args.max_steps = 2 * following.LATE_STEP
 
+    def _can_keep_batch(self) -> bool:
+        """Whether the job has code of its own that may count on its batch, and that batch is cheap."""
+        trainer, args = self.trainer, self.trainer.args
+        if self._following or self._plan.world_size != 1 or self._prompts.has_images:
+            return False
+        row = next(rehearsal.rows_of(trainer.train_dataset, 1), None) if own_steps.has_own_code(trainer) else None
+        completions = max(self._whole, args.per_device_train_batch_size * args.gradient_accumulation_steps)
+        layers = getattr(trainer.model.config.get_text_config(), "num_hidden_layers", 1)
+        return row is not None and not self._has_too_few_rows and completions * len(str(row)) * layers <= _MOST_WORK
+
+    def _shrink_batch(self) -> None:
+        trainer, args = self.trainer, self.trainer.args
+        batch = self._groups_in_step() * self._group
+        args.gradient_accumulation_steps, args.steps_per_generation, args.generation_batch_size = 1, 1, batch
+        args.per_device_train_batch_size, trainer.accelerator.gradient_accumulation_steps = batch, 1
+        # The columns of its table of completions must stay of one length, and later ones get that of the new batch.
+        logs = getattr(trainer, "_logs", {})
+        logs.update({name: deque(maxlen=batch) for name, column in logs.items() if isinstance(column, deque)})
+
     def is_last_step(self) -> bool:
         if self._following is None:
-            return True
+            return super().is_last_step()
         is_done = self._following.after_step(self.trainer.state)
         engine.copying.is_on = self._following.is_lagging
         return is_done
@@ -57,16 +80,36 @@ class OneStep(trainers.Script):
             self._following.proven = ""
             engine.report_unmerged_weights()
         self._prompts.raise_what_a_row_would()
-        self._rewards.try_all()
+        self._spies.try_all(self._rows, constrained=_is_constrained(self.trainer.args), reworked=self._is_reworked())
         lora = " with its adapter" if getattr(self.trainer.model, "peft_config", None) else ""
         sync = f", and {self._following.proven}" if self._following and self._following.proven else ""
         rehearsal.finish(f"a step of {type(self.trainer).__name__} ran{lora}{sync}")
 
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        rows = rehearsal.rows_of(self.trainer.train_dataset, _MOST_ROWS) if self._prompts.rows else ()
+        return ({**row, "prompts": row["prompt"]} for row in rows)
+
+    def _answering(self, arguments: spies.Arguments, texts: list[str]) -> spies.Arguments:
+        is_chat = not isinstance(arguments["completions"][0], str)
+        made: spies.Arguments = {
+            "completions": [[{"role": "assistant", "content": text}] if is_chat else text for text in texts]
+        }
+        if "completion_ids" in arguments:
+            tokenizer = getattr(self.trainer.processing_class, "tokenizer", self.trainer.processing_class)
+            encoded = (tokenizer.encode(text, add_special_tokens=False) for text in texts)
+            made["completion_ids"] = [[*ids, tokenizer.eos_token_id] for ids in encoded]
+        return made
+
+    def _is_reworked(self) -> bool:
+        """Whether the job has a hand in its completions, so that the rewards may never get free text."""
+        options = getattr(self.trainer.args, "generation_kwargs", None) or {}
+        is_narrowed = any(word in option for option in options for word in _NARROWING)
+        return is_narrowed or not self._prompts.are_as_trl_makes_them()
+
     def _groups_in_step(self) -> int:
         """Those of one rank, so that the rewards get as many completions as they will, if they are few."""
-        args, dataset = self.trainer.args, self.trainer.train_dataset
-        own = args.per_device_train_batch_size * (getattr(args, "steps_per_generation", None) or 1)
-        groups = 1 if self._prompts.has_images else min(own, _MOST_COMPLETIONS) // self._group
+        dataset = self.trainer.train_dataset
+        groups = 1 if self._prompts.has_images else min(self._whole, _MOST_COMPLETIONS) // self._group
         return int(max(1, min(groups, len(dataset)) if hasattr(dataset, "__len__") else groups))
 
     def _count_rows(self) -> None:
@@ -83,6 +126,7 @@ class OneStep(trainers.Script):
             self._report_too_few(rows, prompts)
 
     def _report_too_few(self, rows: int, prompts: int) -> None:
+        self._has_too_few_rows = True
         # A program may work out its batch from the ranks that it finds, which here is one.
         is_certain = rows * (self._plan.world_size or 1) < prompts
         rehearsal.finding(

@@ -36,9 +36,19 @@ def judge(trainer: Trainer, rollouts: Rollouts, training: Sequence[Row], validat
         return False
     _scorable(trainer, rollouts, _few(validation, 2), validating=True)
     rehearsal.warn_if_all_constant([scores])
+    _judge_truths(training, function)
     if not trainer.is_v1:
         _judge_keys(rollouts, function)
     return True
+
+
+def _judge_truths(rows: Sequence[Row], function: object) -> None:
+    """A reward of the job's own may do without a ground truth, and verl's scorers cannot."""
+    is_verls = getattr(function, "__module__", "").startswith("verl.utils.reward_score")
+    truths = (dict(row.fields.get("reward_model") or {}).get("ground_truth") for row in rows)
+    if is_verls and all(truth is None or (isinstance(truth, str) and not truth) for truth in truths):
+        message = f"All {len(rows)} sampled rows have an empty ground truth, so no answer can score."
+        rehearsal.finding("dataset-format", "warn", message, "Fill reward_model.ground_truth as you prepare the data.")
 
 
 def _few(rows: Sequence[Row], count: int) -> list[Row]:
