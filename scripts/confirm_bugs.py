@@ -4,7 +4,8 @@ Usage: .venv/bin/python scripts/confirm_bugs.py FOLDER [ID_PREFIX...]
 
 The releases at the edges of each range are downloaded with pip, and their Python and YAML files are kept in FOLDER as
 NAME/VERSION. Any other release that FOLDER holds is tested too. A wheel of vLLM is several hundred megabytes.
-For a framework that is not on PyPI nothing is downloaded: check each of its tags out there first.
+For a framework that is not on PyPI, and for DeepSpeed, which has no wheels, nothing is downloaded: check each of its
+tags out there first.
 """
 
 import functools
@@ -28,7 +29,7 @@ def pip(*arguments: str) -> str:
 
 @functools.cache
 def releases(folder: Path, package: str) -> list[Version]:
-    if installable(package) != package:
+    if installable(package) != package or package == "deepspeed":
         return sorted(Version(tag.name) for tag in (folder / package).iterdir())
     listed = pip("index", "versions", package).partition("Available versions:")[2].partition("\n")[0]
     return sorted(Version(text) for text in listed.split(",") if "+" not in text)

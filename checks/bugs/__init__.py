@@ -29,7 +29,7 @@ def run(context: Context) -> Outcome:
         return Outcome.skip(_why_unjudged(context))
     matches = {match.bug.id: match for stack in stacks for match in stack.matches()}
     met = [match for match in matches.values() if match.met and match.bug.id not in context.options.ignore]
-    met.sort(key=lambda match: list(Effect).index(match.bug.effect))
+    met.sort(key=lambda match: (not match.likely, list(Effect).index(match.bug.effect)))
     undecided = sorted(match.bug.id for match in matches.values() if match.met is None)
     releases = dict.fromkeys(f"{name} {version}" for stack in stacks for name, version in stack.releases().items())
     summary = f"the job meets {count(len(met), 'known bug') if met else 'no known bug'} of {listing(releases)}"
@@ -77,8 +77,14 @@ def _finding(match: Match) -> Finding:
     evidence = [*match.settings[:_MOST_SETTINGS], *match.source]
     evidence += [Evidence(f"{bug.id} is in {listing(bug.affects, 'with')}")]
     evidence += [Evidence(match.doubt)] if bug.certain and match.doubt else []
-    severity = Severity.FAIL if bug.certain and not match.doubt else Severity.WARN
-    return Finding(bug.cause, severity, f"Known bug in {releases}: {bug.explanation}", evidence, fix_for(match))
+    message = f"Known bug in {releases}{'' if match.likely else ', which seldom strikes a job like this'}: "
+    return Finding(bug.cause, _severity(match), message + bug.explanation, evidence, fix_for(match))
+
+
+def _severity(match: Match) -> Severity:
+    if match.bug.certain and not match.doubt:
+        return Severity.FAIL
+    return Severity.WARN if match.likely else Severity.INFO
 
 
 check = Check("bugs", "Known bugs of the installed releases", run, level=Level.STATIC)

@@ -25,6 +25,7 @@ class Match(NamedTuple):
     source: Sequence[Evidence] = ()
     # Why the job may escape it after all.
     doubt: str = ""
+    likely: bool = True
 
 
 class Stack:
@@ -92,7 +93,8 @@ class Stack:
             source = [_place(mark, root) for mark, root in at_hand]
             if all(source):  # otherwise the installed source has been mended
                 doubt = facts.doubt or self._doubt(bug, {mark.package for mark, _ in at_hand})
-                yield Match(bug, self, met, facts.evidence(), list(filter(None, source)), doubt)
+                likely = bool(holds(bug.likely, facts))
+                yield Match(bug, self, met, facts.evidence(), list(filter(None, source)), doubt, likely)
 
     def _root(self, mark: Mark) -> Path | None:
         """The folder of the package that has the mark's files; None where it is only metadata."""

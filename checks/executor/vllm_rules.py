@@ -15,7 +15,7 @@ from .layout import Layout
 from .model_classes import class_without_pp
 
 OLDEST_KNOWN = (0, 8, 5)
-NEWEST_KNOWN = (0, 35)
+NEWEST_KNOWN = (0, 36)
 EXECUTORS = ("mp", "ray", "uni", "external_launcher")
 # From each release on, the executors that the V1 engine runs pipeline parallelism with. None is the default one.
 _PP_EXECUTORS = (

@@ -16,7 +16,8 @@ def read_bug(bug_id: str, framework: str, table: Table) -> Bug:
         title=table.text("title"),
         explanation=" ".join(table.text("explanation").split()),
         affects=affects,
-        when=" ".join(table.text("when", "").split()),
+        when=_condition(table, "when"),
+        likely=_condition(table, "likely"),
         effect=table.choice("effect", Effect),
         certain=table.switch("certain"),
         cause=table.text("cause", "known-bug"),
@@ -34,11 +35,18 @@ def read_bug(bug_id: str, framework: str, table: Table) -> Bug:
         ),
     )
     table.finish()
-    try:
-        conditions.verify(bug.when)
-    except ValueError as error:
-        table.refuse("when", str(error))
+    if bug.certain and bug.likely:
+        table.refuse("likely", "can't be given for a bug that is certain")
     return bug
+
+
+def _condition(table: Table, field: str) -> str:
+    condition = " ".join(table.text(field, "").split())
+    try:
+        conditions.verify(condition)
+    except ValueError as error:
+        table.refuse(field, str(error))
+    return condition
 
 
 def _ranges(table: Table) -> tuple[Range, ...]:

@@ -99,6 +99,8 @@ class Bug(NamedTuple):
     explanation: str
     affects: tuple[Range, ...]
     when: str
+    # Where it is given, a job that meets `when` and not this is seldom struck, and is only told.
+    likely: str
     effect: Effect
     # Every job that meets `when` on these releases is broken by it.
     certain: bool

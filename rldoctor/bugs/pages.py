@@ -17,6 +17,7 @@ EFFECTS = {
 def page(bug: Bug) -> str:
     facts = [f"Releases: {listing((f'`{one}`' for one in bug.affects), 'with')}"]
     facts += [f"When: `{bug.when}`"] if bug.when else []
+    facts += [f"Seldom strikes, and is only `info`, unless: `{bug.likely}`"] if bug.likely else []
     facts += [f"The job {EFFECTS[bug.effect]}; `check` {'fails' if bug.certain else 'warns'} with `{bug.cause}`"]
     facts += [f"Report: <{bug.report}>"]
     facts += [f"In the source: {_shown(mark)}" for mark in bug.marks]

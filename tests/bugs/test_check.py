@@ -109,6 +109,14 @@ def test_an_engine_bug_needs_a_job_that_uses_the_engine(tmp_path):
     assert stack.bugs("trl grpo --vllm_enable_sleep_mode true").data["bugs"] == []
 
 
+@pytest.mark.parametrize(
+    ("steps", "severity"), [("", "info"), ("--max_steps 50", "info"), ("--max_steps 2000", "warn")]
+)
+def test_a_bug_that_seldom_strikes_warns_only_where_it_is_likely(tmp_path, steps, severity):
+    (finding,) = trl(tmp_path, "1.21.0", vllm="0.32.0", python="3.11").bugs(f"{SLEEPING} {steps}").findings
+    assert finding.severity == severity
+
+
 def test_one_bug_can_be_silenced(tmp_path):
     assert trl(tmp_path).bugs(SLEEPING, ignore=(SLEEP_BUG,)).status == "pass"
 
@@ -134,6 +142,7 @@ def test_a_site_adds_its_own(tmp_path):
         ("max_completion_length > 1000", "matches(a, '(')", "when"),
         (">=2.0,<2.3", "~=2.0", "affects"),
         ('"wrong"', '"bad"', "effect"),
+        ('"wrong"', '"wrong"\nlikely = "a >"', "likely"),
         ("report", "link", "report"),
     ],
 )
