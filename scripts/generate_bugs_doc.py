@@ -21,8 +21,8 @@ rldoctor check --level static --only bugs --script job.sh
 It names each bug that the job meets, with the workaround in the job's own spelling and the smallest upgrade that fits
 your other packages. Where the package's source is installed, it looks for the faulty code there, so a patched copy
 draws nothing. A bug in **bold** breaks every job that meets it, and fails the check. The others warn, and so does any
-bug in a checkout or a development build. One that seldom strikes a job like yours is only `info`. `--ignore ID` silences
-a bug, and `rldoctor describe ID` prints it in full.
+bug in a checkout or a development build. One that seldom strikes a job like yours is only `info`. `--ignore ID`
+silences a bug, and `rldoctor describe ID` prints it in full.
 
 This page is made by `python scripts/generate_bugs_doc.py` from the [bug files](bug-files.md); edit those.
 """

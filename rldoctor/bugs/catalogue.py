@@ -12,13 +12,14 @@ from ..core.frameworks import frameworks
 from ..core.sitefiles import plugin_folders, toml_files
 from ..core.textfile import read_text_file
 from ..core.tomltable import Table
-from .files import read_bug
+from .files import read_bug, verify_conditions
 from .model import Bug, Range
 
 _FOLDER = "bugs"
 # Those of packages that every framework stands on.
 _COMMON = os.path.join(os.path.dirname(__file__), "common")
-_FIRST_RANGE = re.compile(r'^affects = \["([^"]+)"', re.MULTILINE)
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_AFFECTS = re.compile(r'^affects = \["(.+)"\]$', re.MULTILINE)
 
 
 class Entry:
@@ -29,6 +30,7 @@ class Entry:
         # Whose folder it lies in; empty for a common one, or a site's.
         self.framework = framework
         self.id = f"{framework}-{os.path.basename(path)[:-5]}".removeprefix("-")
+        self._is_ours = path.startswith(_PACKAGE)
 
     @cached_property
     def text(self) -> str:
@@ -37,19 +39,21 @@ class Entry:
     @cached_property
     def bug(self) -> Bug:
         """Parse the entry. Raises InputError, naming the file and the field."""
-        return read_bug(self.id, self.framework, Table.parse(self.text, self.path))
+        table = Table.parse(self.text, self.path)
+        bug = read_bug(self.id, self.framework, table)
+        if not self._is_ours:  # a test does it for ours, which saves a fifth of the check's time
+            verify_conditions(bug, table)
+        return bug
 
     @cached_property
-    def _first_range(self) -> Range:
-        written = _FIRST_RANGE.search(self.text) if self.framework else None
-        return Range.parse(written[1]) if written else self.bug.affects[0]
+    def _ranges(self) -> tuple[Range, ...]:
+        written = _AFFECTS.search(self.text) if self._is_ours else None
+        texts = written[1].split('", "') if written else []
+        return tuple(map(Range.parse, texts)) if texts and '"' not in "".join(texts) else self.bug.affects
 
     def affects(self, version_of: Callable[[str], Version | None]) -> bool:
         """Whether each package that it names is installed, in a release that has the bug."""
-        first = self._first_range
-        return first.holds(version_of(first.package)) and all(
-            one.holds(version_of(one.package)) for one in self.bug.affects[1:]
-        )
+        return all(one.holds(version_of(one.package)) for one in self._ranges)
 
 
 def bug_entries(cause_folders: Sequence[str] = ()) -> list[Entry]:

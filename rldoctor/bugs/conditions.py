@@ -4,6 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Protocol
 
 from ..core.syntax import parse_expression
@@ -57,19 +58,20 @@ def verify(condition: str) -> None:
         for node in ast.walk(_parse(condition or "True")):
             if not _is_allowed(node):
                 raise ValueError(f"can't hold {ast.unparse(node) or type(node).__name__}")
-            if isinstance(node, ast.Call) and ast.unparse(node.func) in ("matches", "code_has"):
+            if isinstance(node, ast.Call) and _name(node.func) in ("matches", "code_has"):
                 re.compile(ast.literal_eval(node.args[-1]))
     except (SyntaxError, RecursionError, TypeError, re.error) as error:
         raise ValueError(f"is not a valid condition: {error}") from None
 
 
+@cache
 def _parse(condition: str) -> ast.expr:
     return parse_expression(f"({condition})")
 
 
 def _is_allowed(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        name = ast.unparse(node.func)
+        name = _name(node.func)
         return len(node.args) == 1 if name in QUESTIONS else name == "matches" and len(node.args) == 2
     return len(node.ops) == 1 if isinstance(node, ast.Compare) else isinstance(node, _SYNTAX)
 

@@ -16,8 +16,8 @@ def read_bug(bug_id: str, framework: str, table: Table) -> Bug:
         title=table.text("title"),
         explanation=" ".join(table.text("explanation").split()),
         affects=affects,
-        when=_condition(table, "when"),
-        likely=_condition(table, "likely"),
+        when=" ".join(table.text("when", "").split()),
+        likely=" ".join(table.text("likely", "").split()),
         effect=table.choice("effect", Effect),
         certain=table.switch("certain"),
         cause=table.text("cause", "known-bug"),
@@ -40,13 +40,13 @@ def read_bug(bug_id: str, framework: str, table: Table) -> Bug:
     return bug
 
 
-def _condition(table: Table, field: str) -> str:
-    condition = " ".join(table.text(field, "").split())
-    try:
-        conditions.verify(condition)
-    except ValueError as error:
-        table.refuse(field, str(error))
-    return condition
+def verify_conditions(bug: Bug, table: Table) -> None:
+    """Refuse a bug whose conditions can't be judged. Raises InputError."""
+    for field, condition in (("when", bug.when), ("likely", bug.likely)):
+        try:
+            conditions.verify(condition)
+        except ValueError as error:
+            table.refuse(field, str(error))
 
 
 def _ranges(table: Table) -> tuple[Range, ...]:

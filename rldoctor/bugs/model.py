@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from packaging.version import Version
@@ -29,6 +30,7 @@ class Range(NamedTuple):
     fixed: Version | None
 
     @classmethod
+    @cache
     def parse(cls, text: str) -> "Range":
         """Parse a package's range of versions. Raises ValueError."""
         if not (parts := _RANGE.fullmatch(text.replace(" ", ""))):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from rldoctor.bugs import bug_entries, reviewed_release
+from rldoctor.bugs import bug_entries, conditions, reviewed_release
 from rldoctor.causes import load_catalogue
 from rldoctor.plugin import frameworks
 from tests.bugs.stacks import Stack
@@ -79,6 +79,13 @@ def test_every_bug_has_a_report_a_cause_and_what_confirmed_it():
         assert bug.cause in causes and (not bug.shows_as or bug.shows_as in causes), bug.id
         assert bug.marks or (bug.basis and not bug.certain), bug.id
         assert not bug.framework or isinstance(reviewed_release(bug.framework), Version)
+
+
+def test_every_condition_is_valid():
+    """Nothing else verifies those of the built-in files."""
+    for bug in BUGS:
+        conditions.verify(bug.when)
+        conditions.verify(bug.likely)
 
 
 def test_the_docs_page_is_current():

@@ -40,7 +40,8 @@ def serve(site, version, env=None, model=None, **layout):
         ("0.11.1", "my.Executor", None, REFUSED),
         ("0.35.0", "mp", "1", []),
         ("0.35.0", "uni", None, REFUSED),
-        ("0.36.0", "uni", None, RISKY),
+        ("0.36.0", "uni", None, REFUSED),
+        ("0.37.0", "uni", None, RISKY),
         ("0.36.0", "mp", None, []),
     ],
 )
