@@ -63,7 +63,9 @@ def _rules_for(process: Process) -> list[Rule]:
     framework = frameworks().get(process.framework or "")
     is_read = not (process.settings and process.settings.unread)
     own = getattr(framework.part("rules"), "RULES", ()) if framework and is_read else ()
-    return [*keys.RULES, *(replace(rule, own=True) for rule in own), *LATER_RULES]
+    in_sight = process.settings and process.settings.release.folder and not process.settings.unseen
+    own = [replace(rule, own=True) for rule in own if in_sight or not rule.last_resort]
+    return sorted([*keys.RULES, *own, *LATER_RULES], key=lambda rule: rule.last_resort)
 
 
 def _judge(context: Context, process: Process, rules: Iterable[Rule]) -> tuple[list[Finding], Waiting]:
@@ -71,8 +73,12 @@ def _judge(context: Context, process: Process, rules: Iterable[Rule]) -> tuple[l
     waiting: Waiting = []
     for rule in rules:
         subject = Subject(context, process, rule)
+        if rule.last_resort and any(finding.severity is Severity.FAIL for finding in findings):
+            break
+        said = {line for finding in findings for line in finding.evidence} if rule.last_resort else set()
         try:
-            findings.extend(rule.judge(subject))  # what it yields before it is stopped stands
+            # What it yields before it is stopped stands.
+            findings.extend(found for found in rule.judge(subject) if said.isdisjoint(found.evidence))
         except Inapplicable:
             pass
         except Undecided as unknown:

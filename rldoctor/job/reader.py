@@ -11,11 +11,13 @@ from ..core.frameworks import frameworks
 from ..core.textfile import readable_twice
 from ..host.interpreter import Interpreter, Lock
 from .command import Launch
+from .files import shown
 from .jobfiles import JobFile, read_job_file
 from .launchers import launches
 from .manual import default_python
 from .model import Job, Process, Role
 from .reading.base import Installed, launched
+from .reading.project import rival_copy
 from .shell import Script, read_command, read_script
 from .shell.findings import too_much_work
 from .values import Environment
@@ -51,7 +53,8 @@ def read_job(
             launch = replace(launch, lock=None)
         if lock := launch.lock:
             return _recognise(launch, locked(lock))
-        return _recognise(launch, packages(None if launch.has_own_packages else python or launch.python or fallback))
+        installed = packages(None if launch.has_own_packages else python or launch.python or fallback)
+        return _unless_another_copy_runs(_recognise(launch, installed), launch, cwd)
 
     def read(executable: str) -> Job:
         own = replace(parsed, findings=list(parsed.findings))
@@ -95,6 +98,16 @@ def _recognise(launch: Launch, installed: Installed) -> Process:
     read = (reader.read(launch, installed) for reader in readers if reader)
     name = launch.target.basename or "a program"
     return next((process for process in read if process), None) or launched(launch, name, Role.OTHER)
+
+
+def _unless_another_copy_runs(process: Process, launch: Launch, project: str) -> Process:
+    """Leave the settings unjudged where they were read against a copy of the framework that may be the wrong one."""
+    framework, settings = frameworks().get(process.framework or ""), process.settings
+    copy = framework and settings and rival_copy(launch, framework.module, settings.release.folder, project)
+    if not (copy and settings):
+        return process
+    why = f"it imports from a folder that is not on this machine, and so may run the copy in {shown(copy)}"
+    return replace(process, unread=why, settings=replace(settings, unread=why, refusals=(), own_defaults=why))
 
 
 def _job(everything: list[Process], fallback: str) -> Job:

@@ -36,6 +36,8 @@ class Release:
     installed: bool = True
     # The folder of a checkout or a development build, whose source is asked and not its version.
     source: str | None = None
+    # The folder of its source wherever that is in sight, also for a plain release.
+    folder: str | None = None
 
     def since(self, version: str) -> bool:
         return self.version >= Version(version)

@@ -71,6 +71,8 @@ class Rule:
     rests_on: Behaviour | None = None
     # It comes from the framework's `rules`, and so depends on the release. The `config` check sets this.
     own: bool = False
+    # It follows the framework's source, and speaks only of what the other rules, with their better fixes, let pass.
+    last_resort: bool = False
 
 
 class Subject:
@@ -167,13 +169,16 @@ class Subject:
         others: Sequence[Process] = (),
         certain: bool = True,
         whatever_runs: bool = False,
+        in_source: Evidence | None = None,
     ) -> Finding:
         """Make a finding. `about` is the setting to show first; `others` are the further processes that it takes.
 
-        With `whatever_runs`, no entry point or fork of the framework gets past it.
+        With `whatever_runs`, no entry point or fork of the framework gets past it. `in_source` is the line of the
+        framework that stops the job.
         """
         if self._rule.rests_on and not self.does(self._rule.rests_on):
             raise Inapplicable
+        self._in_source = in_source or self._in_source
         first = self.settings.raw(about) if isinstance(about, str) else about
         values = [*([first] if first else []), *sorted(self._read, key=lambda value: value.origin.default)]
         shown = [value.evidence() for value in values]

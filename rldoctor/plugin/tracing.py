@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ..tracing.library import path_text
     from ..tracing.modules import Lack, has_submodule, may_define
     from ..tracing.parsers import Refused
+    from ..tracing.validation import Validation, Validator
     from ..tracing.values import Class, is_known, traced
 else:
     __getattr__ = on_first_use(__name__)
@@ -50,6 +51,8 @@ __all__ = [
     "Table",
     "Trace",
     "Unknown",
+    "Validation",
+    "Validator",
     "has_submodule",
     "is_known",
     "may_define",

@@ -24,6 +24,13 @@ ODD = (
     *("--async_generate true", "--save_strategy step", "--lr_scheduler_type cosin", "--teacher_model models/small"),
     *("--warmup_ratio 0.1", "--target_modules q_proj v_proj", "--epsilon", "--vllm_gpu_memory_util 0.5"),
 )
+# No rule of ours knows these; ms-swift's own source does.
+RARE = (
+    *(f"--advantage_reweight rlsd --rlsd_lambda {share}" for share in (0.5, 2)),
+    *(f"--advantage_reweight rlsd --loss_type {name}" for name in ("real", "dapo")),
+    *(f"--sdar_loss_coef 1 --sdar_gate_beta {beta}" for beta in (0, 1)),
+    *("--loss_weights 1", "--warmup_ratio 0.1 --warmup_steps 2", "--warmup_steps 2"),
+)
 ROLLOUTS = (
     *[""] * 4,
     *["--use_vllm true --vllm_mode colocate", "--use_vllm true --vllm_mode server --vllm_server_host 127.0.0.1"] * 4,
@@ -73,11 +80,14 @@ def script_of(program, gpus, ranks, *flags):
 def test_rules_and_defaults(project):
     rng, python = random.Random(4), job_python("swift")
     cases = [*(trainer_case(rng) for _ in range(300)), *(server_case(rng) for _ in range(30))]
-    project.write("cases.json", json.dumps(cases))
+    plain = [*trainer_case(rng)[3:19], "--per_device_train_batch_size", "8"]
+    rare = [["rlhf", "1", "1", *plain, *flags.split()] for flags in RARE]
+    project.write("cases.json", json.dumps(rare + cases))
     command = [python, Path(__file__).with_name("real_ms_swift.py"), "cases.json", "answers.json"]
     done = subprocess.run(command, env=clean_env(HF_HUB_OFFLINE=1, HOME=project.folder), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     answers = json.loads(Path("answers.json").read_text())
+    of_rare, answers["refusals"] = answers["refusals"][: len(rare)], answers["refusals"][len(rare) :]
     assert 0.3 < sum(map(bool, answers["refusals"])) / len(cases) < 0.8
 
     # A build for GPUs, so that the devices are counted.
@@ -90,6 +100,9 @@ def test_rules_and_defaults(project):
     verdicts = [project.judge(script_of(*case), python=tables).found("fail") for case in cases]
     compared = zip(cases, answers["refusals"], verdicts, strict=True)
     assert [(script_of(*case), real, ours) for case, real, ours in compared if bool(real) != bool(ours)] == []
+    assert 0.3 < sum(map(bool, of_rare)) / len(rare) < 0.8
+    for case, real in zip([*rare, *cases[::5]], [*of_rare, *answers["refusals"][::5]], strict=True):
+        assert bool(project.judge(script_of(*case), python=files).fails) == bool(real), (script_of(*case), real)
 
     for program, real in answers["fields"].items():
         for view in (tables, files):

@@ -258,3 +258,39 @@ def test_a_framework_that_is_not_read_is_named(project, command, imports, title)
 @pytest.mark.parametrize(("key", "said"), [(f"{R}.tool_budget", ""), (f"{R}.temperatur", "config-key?")])
 def test_with_no_release_in_sight_only_a_likely_slip_warns(project, key, said):
     assert project.judge(f"{JOB} {key}=1").said == said
+
+
+@pytest.mark.parametrize(
+    ("before", "has_second_copy", "status"),
+    [
+        ("cd /not/here", True, "skip"),
+        ("cd $(somewhere)", True, "skip"),
+        ("export PYTHONPATH=/not/here", True, "skip"),
+        ("cd /not/here", False, "fail"),
+        ("cd data", True, "fail"),
+        ("cd one; export PYTHONPATH=/not/here", True, "fail"),
+    ],
+)
+def test_a_job_that_may_run_another_copy_is_not_held_to_this_one(project, before, has_second_copy, status):
+    for folder in ("one", "two/deeper")[: 1 + has_second_copy]:
+        check_out(project, "", folder=f"{folder}/verl")
+    project.write("adapters/__init__.py", "")
+    project.write("adapters/verl/__init__.py", "")
+    python = interpreter_with(project.folder / "site", {"verl": str(project.folder / "one/verl")}, verl="0.4.1")
+    verdict = project.judge(f"{before}\n{JOB} trainer.of_the_other_copy=1", python=python)
+    assert verdict.fails == ["config-key"] * (status == "fail")
+    assert ("may run the copy in two/deeper/verl" in verdict.outcome.summary) == (status == "skip")
+
+
+@pytest.mark.parametrize(("call", "said"), [("LLM(enable_sleep_mode=True)", "allocator-conflict"), ("LLM()", "")])
+def test_an_old_fork_whose_engine_never_sleeps_may_have_expandable_segments(project, call, said):
+    check_out(project, "", "0.1")
+    project.write("verl/workers/rollout/vllm_rollout/vllm_rollout.py", f"engine = {call}\n")
+    script = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True python -m verl.trainer.main_ppo"
+    assert project.judge(script, vllm="0.8.5").said == said
+
+
+@pytest.mark.parametrize(("name", "said"), [("True", "config-key"), ("lark", "")])
+def test_a_forks_source_vouches_for_a_name_and_not_for_a_switch(project, name, said):
+    check_out(project, "ENGINES = {'lark': True}\n")
+    assert project.judge(f"python -m verl.trainer.main_ppo {R}.name={name}").said == said

@@ -260,3 +260,30 @@ def test_a_job_on_ray_is_skipped_by_the_checks_of_its_inputs(project):
 def test_the_first_rollout_servers_took_the_arguments_of_deploy(project):
     assert judge(project, f"{SERVER} --tensor_parallel_size 1", "3.5.0").outcome.status == "pass"
     assert judge(project, f"{SERVER} --tensor_parallel_size 2", "3.5.0").said == "gpu-not-visible"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "said"),
+    [
+        (f"{GRPO} --reward_weights [1.0]", f"{GRPO} --reward_weights 1.0", "config-key"),
+        (f"{GRPO} --columns {{'a': 'b'}}", f"""{GRPO} --columns '{{"a": "b"}}'""", "config-key"),
+        (f"{GRPO} --warmup_ratio 10", f"{GRPO} --warmup_ratio 0.1", "config-key"),
+        (f"{GRPO} --logging_steps 0", f"{GRPO} --logging_steps 0 --logging_strategy no", "config-key"),
+        (f"{GRPO} --gradient_accumulation_steps 0", f"{GRPO} --gradient_accumulation_steps 1", "config-key"),
+        (f"{GRPO} --teacher_deepspeed zero_3", f"{GRPO} --teacher_deepspeed zero3", "config-key"),
+        (f"{GRPO} --attn_impl flash_attn2", f"{GRPO} --attn_impl kernels-community/flash-attn", "config-key?"),
+        (
+            f"NPROC_PER_NODE=6 {GRPO} --sequence_parallel_size 4",
+            f"NPROC_PER_NODE=6 {GRPO} --sequence_parallel_size 2",
+            "parallel-layout?",
+        ),
+        (
+            f"{MEGATRON} --recompute_granularity full --recompute_method uniform",
+            f"{MEGATRON} --recompute_granularity full --recompute_method uniform --recompute_num_layers 1",
+            "config-key",
+        ),
+    ],
+    ids=range(9),
+)
+def test_values_of_the_wrong_form_or_size(project, wrong, right, said):
+    assert (judge(project, wrong).said, judge(project, right).said) == (said, "")

@@ -278,3 +278,21 @@ def test_an_assignment_is_not_taken_for_the_assertion_that_a_fork_eased(project,
     validation = f"args.eval_datasets = []\nif args.eval_interval is not None{also}:\n    assert args.eval_datasets"
     write_checkout(project, validation, flags=["--eval-interval"])
     assert project.judge(f"{JOB} --eval-interval 5").said == said
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right", "said"),
+    [
+        ("--lr 1e-6 --min-lr 1e-5", "--lr 1e-6 --min-lr 1e-6", "config-key"),
+        ("""--train-env-vars '{"A": True}'""", """--train-env-vars '{"A": true}'""", "config-key"),
+        ("--buffer-filter-path larks.score.rewrad", "--buffer-filter-path larks.score.reward", "user-code?"),
+        ("--custom-rm-path larks.scores.reward", "--custom-rm-path elsewhere.scores.reward", "user-code?"),
+        ("--custom-rm-path larks_plugin.score.reward", "--custom-rm-path larks_plugins.score.reward", "user-code?"),
+    ],
+)
+def test_rates_json_and_function_names(project, wrong, right, said):
+    write_entry_points(project)
+    for package in ("larks", "larks_plugins"):
+        project.write(f"{package}/__init__.py", "")
+        project.write(f"{package}/score.py", "async def reward(args, sample): ...\n")
+    assert [project.judge(f"{JOB} {flags}", slime="0.3.1").said for flags in (wrong, right)] == [said, ""]

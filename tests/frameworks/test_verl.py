@@ -239,3 +239,15 @@ def test_what_other_checks_read(project):
     assert [known(process.engine.tp), known(process.engine.max_model_len)] == [2, 1024]
     assert [known(process.training.shard_gpus), known(process.training.dtype)] == [8, "float32"]
     assert known(process.runtime_env["NCCL_DEBUG"]) == "INFO"
+
+
+@pytest.mark.parametrize(("override", "said"), [("{}={{a:1}}", "config-key"), ("+{}={{a:1}}", ""), ("{}={{}}", "")])
+def test_only_a_plus_adds_keys_to_an_empty_mapping(project, override, said):
+    assert project.judge(f"{JOB} '{override.format(f'{M}.override_config')}'", verl="0.7.0").said == said
+
+
+@pytest.mark.parametrize(("context", "said"), [(1, "context-overflow?"), (2, "")])
+def test_megatrons_dynamic_batch_holds_a_sequence(project, context, said):
+    keys = f"{A}.use_dynamic_bsz=true {A}.ppo_max_token_len_per_gpu=600 {A}.megatron.context_parallel_size={context}"
+    lengths = "data.max_prompt_length=512 data.max_response_length=512"
+    assert project.judge(f"{JOB} --config-name ppo_megatron_trainer {keys} {lengths}", verl="0.7.0").said == said

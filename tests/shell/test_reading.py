@@ -290,3 +290,10 @@ def test_forms_of_a_command(tmp_path, words):
     (tmp_path / "job.sh").write_text('run "$@"\n')
     (command,) = read_command(words, {}, str(tmp_path)).commands
     assert (spelled(command.words), known(command.env["X"])) == (["run", "$1 ;"], "a b")
+
+
+@pytest.mark.parametrize(("header", "is_known"), [("#SBATCH -N2", True), ("# by hand", False)])
+def test_a_batch_script_that_bash_runs_starts_in_its_submit_folder(tmp_path, header, is_known):
+    (tmp_path / "x.sbatch").write_text(f"#!/bin/bash\n{header}\nrun $SLURM_SUBMIT_DIR $SLURM_NNODES\n")
+    last = launched(tmp_path, "bash x.sbatch")[-1]
+    assert spelled(last.arguments) == [str(tmp_path) if is_known else UNKNOWN, UNKNOWN]

@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +22,11 @@ RLHF, MEGATRON, ROLLOUT = "rlhf", "megatron", "rollout"
 REWARDS = "rewards"
 # A field takes one of these, or one of a list of choices.
 SWITCH, INTEGER, NUMBER, TEXT, MANY = "bool", "int", "float", "str", "list"
-_CLASSES = {RLHF: "RLHFArguments", MEGATRON: "MegatronRLHFArguments", ROLLOUT: "RolloutArguments"}
+# Lists of numbers, each with the kind of its items.
+ITEMS = {"list[int]": INTEGER, "list[float]": NUMBER}
+CLASSES = {RLHF: "RLHFArguments", MEGATRON: "MegatronRLHFArguments", ROLLOUT: "RolloutArguments"}
 # Where 3.x and 4.x keep them.
-_FILES = (
+FILES = (
     *("arguments/**/*.py", "llm/argument/**/*.py", "megatron/argument*/*.py"),
     *("trainers/arguments.py", "rlhf_trainers/args_mixin.py", "ray*/arguments.py"),
 )
@@ -42,21 +43,16 @@ def _read(folder: Path, group: str) -> Group | None:
     if group == REWARDS:
         return dict.fromkeys(_reward_names(folder)) or None
     program = group.partition(" ")[0]
-    sources = tuple(text_of(file) for pattern in _FILES for file in sorted(folder.glob(pattern)))
+    sources = tuple(text_of(file) for pattern in FILES for file in sorted(folder.glob(pattern)))
     is_early_server = program == ROLLOUT and "args_class = DeployArguments" in text_of(folder / "llm/infer/rollout.py")
-    found = _fields("DeployArguments" if is_early_server else _CLASSES[program], sources)  # as in 3.4 and 3.5
+    found = _fields("DeployArguments" if is_early_server else CLASSES[program], sources)  # as in 3.4 and 3.5
     return found and {name: default if group == program else kind for name, (default, kind) in found.items()}
-
-
-@lru_cache(maxsize=64)
-def _parsed(text: str) -> ast.Module:
-    return parse_python(text, "ms-swift's arguments")
 
 
 def _fields(name: str, sources: tuple[str, ...], depth: int = 0) -> dict[str, Field] | None:
     """Collect a class's fields, but for those from transformers. None where a base is out of sight."""
     text = next((text for text in sources if re.search(rf"^class {name}\b", text, re.M)), None)
-    definition = classes(_parsed(text)).get(name) if text and depth < 20 else None
+    definition = classes(parse_python(text, name)).get(name) if text and depth < 20 else None
     if text is None or definition is None:
         return None
     found: dict[str, Field] = {}
@@ -87,12 +83,16 @@ def _kind(annotation: ast.expr) -> str | list[str]:
         choices = annotation.slice.elts if isinstance(annotation.slice, ast.Tuple) else [annotation.slice]
         if all(isinstance(choice, ast.Constant) for choice in choices):
             return [str(literal_or_none(choice)) for choice in choices]
+    if (spelt := ast.unparse(annotation).lower()) in ITEMS:
+        return spelt
+    if spelt in ("union[dict, str]", "union[str, dict]"):  # JSON, in one word
+        return TEXT
     return name if (name := last_name(annotation)) in (SWITCH, INTEGER, NUMBER, TEXT) else MANY
 
 
 def _reward_names(folder: Path) -> Iterator[str]:
     for file in _REWARD_FILES:
-        for statement in _parsed(text_of(folder / file)).body:
+        for statement in parse_python(text_of(folder / file), file).body:
             is_table = isinstance(statement, ast.Assign) and last_name(statement.targets[0]) == "orms"
             if is_table and isinstance(table := getattr(statement, "value", None), ast.Dict):
                 yield from (str(literal_or_none(key)) for key in table.keys)
@@ -102,7 +102,7 @@ SWIFT = Source(
     "ms-swift",
     "ms-swift",
     Path(__file__).with_name("keys.json"),
-    lambda folder: [*_CLASSES, *map(kinds_of, _CLASSES), REWARDS],
+    lambda folder: [*CLASSES, *map(kinds_of, CLASSES), REWARDS],
     _read,
     version_file="version.py",
     module="swift",

@@ -25,7 +25,7 @@ from rldoctor.plugin.readers import (
 )
 
 from .command import CONFIG_FIRST_SINCE, CONFIG_SUFFIXES, Invocation
-from .keys import INTEGER, MANY, NUMBER, RLHF, SWIFT, SWITCH, TEXT, kinds_of
+from .keys import INTEGER, ITEMS, MANY, NUMBER, RLHF, SWIFT, SWITCH, TEXT, kinds_of
 
 ENGINE_KEYS_RENAMED_IN_3_7 = (
     *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "gpu_memory_utilization"),
@@ -66,7 +66,7 @@ def read_settings(invocation: Invocation, program: str, installed: Installed) ->
         defaults, kinds = inherited | defaults, {**{key: _kind_of(key, one) for key, one in inherited.items()}, **kinds}
         history.append(transformers.history([TRAINING_ARGUMENTS]))
         doubt = doubt or (transformers.key_doubt if transformers.release.installed else "")
-    lists = [key for key, kind in kinds.items() if kind == MANY]
+    lists = [key for key, kind in kinds.items() if kind in (MANY, *ITEMS)]
     flags = Flags(launch.arguments, at=launch.target, names=defaults, lists=lists)
     origins = {flag: invocation.keys.get(flag.word, flag.origin) for flag in flags}
     given = _given(flags, kinds, origins)
@@ -147,17 +147,21 @@ def _wrong_values(flags: Flags, kinds: _Kinds, origins: Mapping[Flag, Origin], d
         kind, origin = kinds.get(flag.name, MANY), origins[flag]
         if not flag.values and kind not in (SWITCH, MANY):
             yield Refusal(origin, "is given no value", doubt=doubt, advice=f"Give {origin.setting} a value.")
-        elif flag.values and not flag.values[0].why_unknown and (wanted := _wanted(kind, flag.values[0].text)):
-            text = flag.values[0].text
+        for text in (word.text for word in flag.values if not (word.why_unknown or word.text.isspace())):
+            if not (wanted := _wanted(kind, text)):
+                continue
             close = difflib.get_close_matches(text.lower(), kind, 1) if isinstance(kind, list) else []
             advice = f"Give it {wanted}." if not close else "Use this setting:" + to_paste(assignment(origin, close[0]))
             yield Refusal(origin, f"takes {wanted}, and not {text!r}", doubt=doubt, advice=advice)
+            break
 
 
 def _wanted(kind: str | list[str], text: str) -> str:
     """Say what a field takes, if the text is not that."""
     if isinstance(kind, list):
         return "" if text in kind else " or ".join(choice for choice in kind if choice != "None")
+    if kind in ITEMS:
+        return (wanted := _wanted(ITEMS[kind], text)) and f"{wanted} in each word, with no commas or brackets"
     value = Value(text, Origin(""))
     tries = {
         SWITCH: ("true or false", as_boolean(value).value),

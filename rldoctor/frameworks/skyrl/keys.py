@@ -23,7 +23,7 @@ from .names import ENGINE, OLD_PACKING
 
 # The groups: dotted keys with their defaults, where each config class stands, and the names that each choice takes.
 KEYS, SECTIONS, CHOICES = "keys", "sections", "choices"
-_CONFIG, _ROOT_CLASS = "train/config/config.py", "SkyRLTrainConfig"
+_CONFIG, ROOT_CLASS = "train/config/config.py", "SkyRLTrainConfig"
 # Keys that `from_cli_overrides` drops or renames, each with the code that shows it (0.3.0).
 _TOLERATED = {f"{ENGINE}.async_engine": "async_engine_path", OLD_PACKING: '"use_sample_packing" in overrides'}
 _DEEPEST = 8
@@ -68,10 +68,10 @@ def _read_dataclasses(folder: Path, group: str) -> Group | None:
     if group == CHOICES:
         return read_choices(folder / "train", folder / "backends/skyrl_train")
     defined = classes(read_python(folder / _CONFIG))
-    if _ROOT_CLASS not in defined:
+    if ROOT_CLASS not in defined:
         return None
     schema = _Schema(defined)
-    schema.add(_ROOT_CLASS)
+    schema.add(ROOT_CLASS)
     text = read_text_file(folder / _CONFIG).text
     tolerated = dict.fromkeys(key for key, code in _TOLERATED.items() if code in text)
     return schema.sections if group == SECTIONS else tolerated | schema.keys

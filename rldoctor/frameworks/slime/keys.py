@@ -1,7 +1,7 @@
 """The flags that slime takes: its own, all of Megatron's, and SGLang's with a prefix.
 
 A flag goes by its spelling without the leading dashes. What it takes is a list of choices, or one of "none", "many",
-"negatable", "int", "float" and "one".
+"negatable", "int", "float", "json" and "one".
 """
 
 import ast
@@ -28,7 +28,7 @@ from rldoctor.plugin.readers import (
     text_of,
 )
 
-_PARSERS = ("utils/arguments.py", "backends/sglang_utils/arguments.py", "backends/megatron_utils/arguments.py")
+PARSERS = ("utils/arguments.py", "backends/sglang_utils/arguments.py", "backends/megatron_utils/arguments.py")
 _MEGATRON_CONFIGS = (
     "training/*config.py",
     "training/config/*config.py",
@@ -38,7 +38,7 @@ _MEGATRON_CONFIGS = (
 _FLAG = re.compile(r"""["']--([a-zA-Z][\w-]*)["']""")
 
 
-def _takes(option: Option) -> Any:
+def flag_takes(option: Option) -> Any:
     action, kind = (last_name(node) if (node := keyword(option.node, name)) else "" for name in ("action", "type"))
     if action == "BooleanOptionalAction":
         return "negatable"
@@ -48,7 +48,7 @@ def _takes(option: Option) -> Any:
         return "none"
     if option.choices and kind in ("", "str"):
         return option.choices
-    return kind if kind in ("int", "float") else "one"
+    return {"int": "int", "float": "float", "loads": "json"}.get(kind, "one")
 
 
 def _options(*files: Path) -> Iterator[tuple[str, Option]]:
@@ -73,7 +73,7 @@ def _added_by(patch: Path) -> Iterator[str]:
 
 
 def _read_slime(folder: Path, group: str) -> Group | None:
-    if not all(flag in text_of(folder / _PARSERS[0]) for flag in ("--hf-checkpoint", "--n-samples-per-prompt")):
+    if not all(flag in text_of(folder / PARSERS[0]) for flag in ("--hf-checkpoint", "--n-samples-per-prompt")):
         return None  # PyPI's other project of this name, or a fork that defines its flags elsewhere
     if group == "fsdp":
         file = folder / "backends/fsdp_utils/arguments.py"
@@ -84,9 +84,9 @@ def _read_slime(folder: Path, group: str) -> Group | None:
     if group == "patched":  # its image patches Megatron and SGLang
         patches = sorted(folder.parent.glob("docker/patch/latest/*.patch"))
         return {flag: "many" for patch in patches for flag in _added_by(patch)}
-    defined = _options(*(folder / name for name in _PARSERS))
+    defined = _options(*(folder / name for name in PARSERS))
     if group == "takes":
-        return {flag: _takes(option) for flag, option in defined}
+        return {flag: flag_takes(option) for flag, option in defined}
     return {flag: False if option.takes == "none" else option.default for flag, option in defined}
 
 
@@ -119,7 +119,7 @@ def _read_megatron(folder: Path, group: str) -> Group | None:
         r"^class AttnBackend.*?(?=^class |\Z)", text_of(folder / "core/transformer/enums.py"), re.M | re.S
     )
     enumerated = {"attention-backend": re.findall(r"(\w+) = \d", backends[0])} if backends else {}
-    return found | {flag: _takes(option) for flag, option in _options(parser)} | enumerated
+    return found | {flag: flag_takes(option) for flag, option in _options(parser)} | enumerated
 
 
 def _read_sglang(folder: Path, group: str) -> Group | None:

@@ -2,8 +2,9 @@
 
 import contextlib
 import difflib
+import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,7 +70,11 @@ SHAPE_FILE = re.compile(r"\bmodels/([^/]+\.sh)\b")
 IMPORTS_PARSER = re.compile(r"^\s*from (\w+)\.utils\.arguments import [^\n]*\bparse_args\b", re.M)
 _SPELLING = Spelling(hyphens=True)
 _SWITCH = re.compile(r"(^|_)(enable|disable|use|allow)_")
-_NUMBERS = {"int": (int, "a whole number"), "float": (float, "a number")}
+_CONVERTED: dict[str, tuple[Callable[[str], object], str, str]] = {
+    "int": (int, "a whole number", "Write it in digits."),
+    "float": (float, "a number", "Write it in digits."),
+    "json": (json.loads, "JSON", "Put it in single quotes, with double ones within and `true` in lower case."),
+}
 _SLIP = 0.9  # a flag or choice that is this like a known one is no addition of a fork's
 
 
@@ -246,10 +251,10 @@ class _Refuser:
             doubt = doubt if is_own or meant else self._parser.doubt
             advice = f"Give {flag.spelling} one of those."
             return Refusal(flag.origin, reason, f"{flag.spelling} {meant[0]}" if meant else "", doubt, advice)
-        if isinstance(kind, str) and kind in _NUMBERS:
-            convert, what = _NUMBERS[kind]
+        if isinstance(kind, str) and kind in _CONVERTED:
+            convert, what, advice = _CONVERTED[kind]
             try:
                 convert(text)
-            except ValueError:
-                return Refusal(flag.origin, f"takes {what}, not {text!r}", doubt=doubt, advice="Write it in digits.")
+            except (ValueError, RecursionError):
+                return Refusal(flag.origin, f"takes {what}, not {text!r}", doubt=doubt, advice=advice)
         return None

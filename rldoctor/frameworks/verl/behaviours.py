@@ -53,6 +53,8 @@ REFUSES_GRAPHS_WITH_FREED_CACHE = _in_workers(r"not config.enforce_eager and con
 PREFILL_HOLDS_A_SEQUENCE = _in_workers(r"^max_num_batched_tokens < max_model_len and", before="0.7")
 SEQUENCE_FITS_MODEL = _in_workers(r"max_position_embeddings >= config.prompt_length", before="0.7")
 LENGTH_FITS_MODEL = Behaviour(_VLLM, r"^self.config.max_model_len > max_position_embeddings", "0.7.1")
+# Before vLLM 0.7 had a sleep mode, verl freed the engine's memory by its own means, as forks of that time still do.
+USES_SLEEP_MODE = Behaviour(("workers/rollout/**/*vllm*.py",), r"enable_sleep_mode(?!=False)")
 REFUSES_TRAILING_SLASH = Behaviour(("utils/fs.py",), r"^src\[-1\] != '/'")
 REFUSES_TWO_VENDORS = Behaviour(("single_controller/base/worker.py",), r"^cuda_val$", "0.4", under="rocr_val")
 GROUPS_BY_N = Behaviour(("trainer/ppo/ray_trainer.py",), r"repeat\(repeat_times=\S+_ref\.rollout\.n\b")

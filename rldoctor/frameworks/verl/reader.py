@@ -20,6 +20,7 @@ from rldoctor.plugin.readers import (
     total,
 )
 
+from .behaviours import USES_SLEEP_MODE
 from .config_files import SEPARATE, STANDARD
 from .keys import VERL
 from .memory import describe, unmodelled
@@ -54,6 +55,10 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
     if kind not in ("vllm", "sglang"):
         return None
     lengths = (settings.integer(f"{ROLLOUT}.{part}_length") for part in ("prompt", "response"))
+    sleep_mode = (settings.boolean(_MEMORY_SAVER) if kind == "sglang" else None) or _sleep_mode(launch, settings)
+    frees_memory = settings.boolean(f"{ROLLOUT}.free_cache_engine") if settings.release.since("0.5") else None
+    if kind == "vllm" and settings.release.before("0.5") and not USES_SLEEP_MODE.find(settings.release):
+        sleep_mode, frees_memory = None, sleep_mode
     return Engine(
         kind,
         tp=settings.integer(f"{ROLLOUT}.tensor_model_parallel_size"),
@@ -63,10 +68,10 @@ def _engine(launch: Launch, settings: Settings) -> Engine | None:
         max_model_len=settings.integer(f"{ROLLOUT}.max_model_len") or total(*lengths),
         dtype=settings.text(f"{ROLLOUT}.dtype"),
         quantization=settings.text(f"{ROLLOUT}.quantization"),
-        sleep_mode=(settings.boolean(_MEMORY_SAVER) if kind == "sglang" else None) or _sleep_mode(launch, settings),
+        sleep_mode=sleep_mode,
         colocated=settings.program == "ppo",
         unmodelled=unmodelled(settings, *_UNMODELLED),
-        frees_memory=settings.boolean(f"{ROLLOUT}.free_cache_engine") if settings.release.since("0.5") else None,
+        frees_memory=frees_memory,
         has_own_length_rules=True,
     )
 

@@ -125,8 +125,8 @@ class Definitions:
     @cached_property
     def release(self) -> Release:
         release = self._nearest_release()
-        is_asked = self.folder and (self._is_checkout or release.fit is not Fit.EXACT)
-        return replace(release, source=str(self.folder)) if is_asked else release
+        folder, is_asked = str(self.folder) if self.folder else None, self._is_checkout or release.fit is not Fit.EXACT
+        return replace(release, source=folder if is_asked else None, folder=folder)
 
     def _nearest_release(self) -> Release:
         title, version = self._source.title, self._version

@@ -104,6 +104,9 @@ class Arguments:
         doubt = check.doubt or (self.unseen and "another argument may add it" if check.adds_keys else "")
         if not exists and override.mark in ("", "~"):
             return check.refuse(override, config.given, doubt)
+        adds = check.adds_keys and not word.why_unknown and re.match(r"\{\s*\w", override.text)
+        if adds and override.mark == "" and previous == {} and not config.under(key):
+            return Refusal(override.origin, "is an empty mapping, to which only a `+` adds keys", f"+{key}", doubt)
         taken = previous.value if isinstance(previous, Value) else previous
         is_plain = not word.why_unknown and not override.text.startswith(("{", "["))
         is_taken = check.finder.history[0].release.installed and taken not in (None, "???") and "${" not in str(taken)

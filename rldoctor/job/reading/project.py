@@ -9,17 +9,50 @@ from ..values import known
 from .source import text_of
 
 _MOST_MODULES = 80
+_MOST_FOLDERS = 500
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import[ \t]+(\([^)]*\)|.*)|import[ \t]+([\w.]+))", re.M)
 
 
-def first_folders(launch: Launch) -> tuple[str, ...]:
-    """List where Python looks before its installed packages."""
+def _places(launch: Launch) -> list[str | None]:
+    """List where Python looks before its installed packages, with None for a folder that is not known."""
     if launch.container:
-        return ()
+        return []
     own = {"module": ["."], "script": [os.path.dirname(launch.target.text) or "."]}.get(launch.kind, [])
-    listed = known(launch.runtime_env.get("PYTHONPATH") or launch.command.env.get("PYTHONPATH")) or ""
-    folders = map(launch.command.resolve, [*own, *filter(None, listed.split(":"))])
-    return tuple(folder for folder in folders if folder and "\0" not in folder)
+    listed = launch.runtime_env.get("PYTHONPATH") or launch.command.env.get("PYTHONPATH")
+    folders = [launch.command.resolve(folder) for folder in (*own, *(known(listed) or "").split(":")) if folder]
+    return [*folders, *[None] * bool(listed and listed.value is None)]
+
+
+def first_folders(launch: Launch) -> tuple[str, ...]:
+    """List where Python is known to look before its installed packages."""
+    return tuple(folder for folder in _places(launch) if folder and "\0" not in folder)
+
+
+def rival_copy(launch: Launch, package: str, read: str | None, project: str) -> str | None:
+    """Find a copy of the package in the project that may run in place of the one in `read`.
+
+    That takes a folder that is not on this machine, in which Python looks before it comes to any copy.
+    """
+    for place in _places(launch):
+        if place is None or not os.path.isdir(place):
+            break
+        if _is_package(os.path.join(place, package)):
+            return None
+    else:
+        return None
+    waiting, own = [project], read and os.path.realpath(read)
+    for folder in waiting:  # it grows as it is read
+        if _is_package(copy := os.path.join(folder, package)) and os.path.realpath(copy) != own:
+            return copy
+        names = sorted(name for name in next(os.walk(folder), ("", []))[1] if not name.startswith("."))
+        inner = (os.path.join(folder, name) for name in names[: max(_MOST_FOLDERS - len(waiting), 0)])
+        # A package may name a folder of its own after the framework, and an environment holds no checkout.
+        waiting += [one for one in inner if not (_is_package(one) or one.endswith("-packages"))]
+    return None
+
+
+def _is_package(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "__init__.py"))
 
 
 def module_file(name: str, folders: Sequence[str]) -> str | None:

@@ -4,6 +4,7 @@ import ast
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,13 @@ class Option:
     node: ast.Call
 
 
+# Several readers go through the same files of a framework. None of them changes a tree.
+_parsed = lru_cache(maxsize=64)(parse_module)
+
+
 def parse_python(text: str, name: str | Path) -> ast.Module:
     try:
-        return parse_module(text)
+        return _parsed(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError(f"{name}: not readable as Python: {error}") from None
 

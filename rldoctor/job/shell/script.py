@@ -150,7 +150,10 @@ def _read_file(command: Command, budget: Budget, flags: SlurmOptions, *, execute
         raise MissingScript(target, path)
     name = target.text if named else shown(path)
     file = load(path, name, command.files, budget, executed=executed, named=named)
-    options = {**directives(file.text, name), **flags} if executed else {}
+    asked = directives(file.text, name)
+    options = {**asked, **flags} if executed else {}
+    if asked and not executed:  # `bash x.sbatch` asks Slurm for nothing, but starts where sbatch would have
+        command = _in_batch(command, {})
     if _INDEXES_IN_ZSH.match(file.text):  # it counts from 1, so we may have read other values than the job gets
         command = replace(command, branches=command.branches | {(0, True)})
     script = _interpret(file.tree, _in_batch(command, options) if options else command, budget)

@@ -15,7 +15,8 @@ from ..keys import MEGATRON, RLHF, ROLLOUT
 from ..memory import DEEPSPEED_PRESETS
 from ..parser import name_here
 from ..trainer import COLOCATE, GENERATING, HOST, MODE_IS_STATED_SINCE, PORT, SERVER, URL, rollout_mode
-from .base import has_teacher, listed, only, tests
+from .base import has_teacher, listed, only, ranks, tests
+from .batches import ACCUMULATION
 
 
 class Conflict(NamedTuple):
@@ -230,6 +231,11 @@ _OPEN_CHOICES = {
         "warmup_stable_decay",
     ),
 }
+# Those that take a file or a kernel's address too.
+_NAMES = {
+    **dict.fromkeys(("deepspeed", "teacher_deepspeed"), DEEPSPEED_PRESETS),
+    "attn_impl": ("sdpa", "eager", "flash_attn", "flex_attention", *(f"flash_attention_{one}" for one in (2, 3, 4))),
+}
 
 
 def settings_agree(subject: Subject) -> Faults:
@@ -257,20 +263,22 @@ def inputs_are_named(subject: Subject) -> Faults:
 
 
 def choices_exist(trainer: Subject) -> Faults:
-    """`tuner_type`, GRPO's `loss_type`, `save_strategy`, `lr_scheduler_type` and `deepspeed` name what exists."""
+    """`tuner_type`, GRPO's `loss_type`, `save_strategy`, the scheduler, `attn_impl` and presets name what exists."""
     only(trainer, RLHF)
     choices = {name_here(trainer.settings, key): values for key, values in _OPEN_CHOICES.items()}
     if trainer.text("rlhf_type") != "grpo":
         del choices["loss_type"]
-    preset = known(trainer.settings.text("deepspeed")) or ""
-    if re.fullmatch(r"[\w-]+", preset) and not os.path.exists(resolve(preset, trainer.process.cwd) or ""):
-        choices["deepspeed"] = DEEPSPEED_PRESETS
+    for key, names in _NAMES.items():
+        name = known(trainer.settings.text(key)) or ""
+        if re.fullmatch(r"[\w-]+", name) and not os.path.exists(resolve(name, trainer.process.cwd) or ""):
+            choices[key] = names
     for key, values in choices.items():
         text = known(trainer.settings.text(key))
         if text is None or text in values or key not in trainer.settings.defaults:
             continue
         close = difflib.get_close_matches(text.lower(), values, 1)
         may_be_added = key in ("tuner_type", "train_type", "loss_type") and trainer.is_set("external_plugins")
+        may_be_added |= key == "attn_impl"  # by any release of transformers
         if close or not (may_be_added or trainer.release.source):
             fix = one_of(*(trainer.edit(key, one) for one in close), otherwise=f"Use one of {', '.join(values)}.")
             yield trainer.fault(f"ms-swift has no {key} {text!r}.", fix, about=key, certain=not may_be_added)
@@ -292,6 +300,29 @@ def quantised_model_has_adapters(trainer: Subject) -> Faults:
         message = "Quantised weights can't be trained, so the trainer will stop as it starts."
         fix = "Remove --quant_method and --quant_bits, or train adapters:" + to_paste(trainer.edit(tuner, "lora"))
         yield trainer.fault(message, fix, about="quant_method")
+
+
+def numbers_are_in_range(trainer: Subject) -> Faults:
+    """`warmup_ratio` is a fraction, and no step count is 0 (transformers' training_args.py, 4.57; ms-swift's, 4.6)."""
+    only(trainer, RLHF)
+    settings = trainer.settings
+    if not 0 <= (share := known(settings.number("warmup_ratio")) or 0) <= 1:
+        message = f"warmup_ratio is a share of all steps, which {share:g} is not; --warmup_steps takes a count."
+        certain = trainer.release.since("4.6")  # some releases of transformers 5 take it for a count
+        yield trainer.fault(message, one_of(trainer.edit("warmup_ratio", 0.05)), about="warmup_ratio", certain=certain)
+    if known(settings.number("logging_steps")) == 0 and trainer.text("logging_strategy") == "steps":
+        message = "transformers refuses to log every 0 steps."
+        yield trainer.fault(message, one_of(trainer.edit("logging_strategy", "no")), about="logging_steps")
+    if known(settings.integer(ACCUMULATION)) is not None:
+        trainer.size(ACCUMULATION)
+
+
+def sequences_split_evenly(trainer: Subject) -> Faults:
+    """`sequence_parallel_size` divides the processes (warns; sequence_parallel.py, 4.6)."""
+    only(trainer, RLHF)
+    if (size := trainer.size(key := "sequence_parallel_size")) > 1 and (world := ranks(trainer)) % size:
+        message = f"ms-swift splits each sequence over {size} processes, which does not divide its {world}."
+        yield trainer.fault(message, one_of(*trainer.nearest(key, lambda one: world % one == 0)), certain=False)
 
 
 def hosts_are_bare(trainer: Subject) -> Faults:
@@ -341,6 +372,8 @@ RULES = (
     Rule("config-key", "the choices", choices_exist),
     Rule("config-key", "streaming", stream_has_an_end, lasting=True),
     Rule("config-key", "quantisation", quantised_model_has_adapters, lasting=True),
+    Rule("config-key", "the numbers' ranges", numbers_are_in_range, lasting=True),
+    Rule("parallel-layout", "sequence parallelism", sequences_split_evenly),
     Rule("server-unreachable", "the server's address", hosts_are_bare, lasting=True),
     Rule("config-key", "the sampling", sampling_is_possible, lasting=True),
     Rule("config-key", "the trackers", trackers_are_apart, lasting=True),

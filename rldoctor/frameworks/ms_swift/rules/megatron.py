@@ -2,7 +2,7 @@
 
 import math
 
-from rldoctor.plugin import known
+from rldoctor.plugin import known, to_paste
 from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, one_of, tensor_parallel_problem
 
 from ..keys import MEGATRON
@@ -12,10 +12,11 @@ from .batches import GENERATION_BATCH, GENERATIONS, STEPS
 
 TP, PP, EP, ETP = SPLIT_KEYS.values()
 CP, MICRO, GLOBAL = "context_parallel_size", "micro_batch_size", "global_batch_size"
+_EXTRA = ("extra_megatron_kwargs", "megatron_extra_kwargs")
 _UNEVEN_STAGES = (
     *("decoder_first_pipeline_num_layers", "decoder_last_pipeline_num_layers", "pipeline_model_parallel_layout"),
     *("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split", "num_layers"),
-    *("extra_megatron_kwargs", "megatron_extra_kwargs"),
+    *_EXTRA,
 )
 _PROMPTS_FIT = tests("num_rollout_prompt % dp_size != 0", "3.11", megatron=True)
 _BOTH_MUST_AGREE = tests("generation_batch_size != expected", "4.2", megatron=True)
@@ -113,7 +114,19 @@ def experts_exist(trainer: Subject) -> Faults:
         yield trainer.fault(message, one_of(trainer.edit(EP, 1)), about=EP)
 
 
+def recomputation_is_specified(trainer: Subject) -> Faults:
+    """Megatron: full recomputation has a method and a number of layers (transformer_config.py, 0.16)."""
+    only(trainer, MEGATRON)
+    if trainer.text("recompute_granularity") != "full" or any(map(trainer.settings.given.get, _EXTRA)):
+        return
+    needed = {"recompute_method": "uniform", "recompute_num_layers": 1}
+    if edits := [trainer.edit(key, value) for key, value in needed.items() if not trainer.is_set(key)]:
+        message = "Megatron refuses full recomputation without its method and its number of layers."
+        yield trainer.fault(message, "Add:" + to_paste(*edits), about="recompute_granularity")
+
+
 RULES = (
+    Rule("config-key", "the recomputation", recomputation_is_specified, lasting=True),
     Rule("parallel-layout", "the parallel layout", layout_fits_gpus, lasting=True),
     Rule("parallel-layout", "the layout against the model", layout_fits_model, lasting=True),
     Rule("parallel-layout", "the layout against the model", experts_exist, lasting=True),

@@ -1,13 +1,14 @@
 """Flags that slime needs, and those that it refuses together (`slime_validate_args`, 0.1.0 to 0.3.1)."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rldoctor.plugin import known, listing, to_paste
-from rldoctor.plugin.readers import Behaviour, text_of
+from rldoctor.plugin import known, listing, resolve, shown, to_paste
+from rldoctor.plugin.readers import Behaviour, module_file, text_of
 from rldoctor.plugin.rules import Faults, Inapplicable, Rule, Subject, Undecided, mention, one_of
 
 from ..keys import SLIME, of_any_release
@@ -255,6 +256,29 @@ def functions_are_dotted(job: Subject) -> Faults:
             yield one.fault(message, fix, about=key, certain=not job.release.source)
 
 
+def functions_exist(job: Subject) -> Faults:
+    """A function that is named in a package of slime's or of the project's is there (warns)."""
+    process, folder = job.process, job.release.folder
+    listed = known(process.runtime_env.get("PYTHONPATH") or process.env.get("PYTHONPATH")) or ""
+    beside = [os.path.dirname(path) for path in (*job.settings.own_code[:1], folder) if path]
+    places = (resolve(one, process.cwd) for one in (*listed.split(":"), *beside))
+    roots = [root for root in places if root and os.path.isdir(root)]
+    packages = {path.parent.name for root in roots for path in Path(root).glob("*/__init__.py")}
+    for key, value in job.settings.given.items():
+        if not (_FUNCTION_KEY.fullmatch(key) and re.fullmatch(r"\w+(\.\w+)+", path := str(known(value)))):
+            continue
+        (module, _, name), top = path.rpartition("."), path.partition(".")[0]
+        file = module_file(module, roots)
+        # The `code` check reads the reward's file.
+        if file and key != "custom_rm_path" and not re.search(rf"\b{name}\b|import \*|__getattr__", text_of(file)):
+            message = f"{shown(file)} has no `{name}`, which {job.settings.spell(key)} names."
+        elif not file and difflib.get_close_matches(top, packages, 1, 0.9):
+            message = f"No module {module} is here, which {job.settings.spell(key)} names."
+        else:
+            continue
+        yield job.afresh().fault(message, "Correct the name.", about=key, certain=False)
+
+
 def data_has_a_known_format(job: Subject) -> Faults:
     """`--prompt-data` ends in .jsonl or .parquet (`read_file` in utils/data.py, 0.1.0 to 0.3.1)."""
     if "data_source_path" in job.settings.given or job.on("disable_rollout_global_dataset"):
@@ -281,6 +305,14 @@ def temperature_is_positive(job: Subject) -> Faults:
         message = "slime divides the logits by the rollout temperature, so it must be above zero."
         refused = job.does(asserts(r"rollout_temperature <= 0", "0.3.2"))
         yield job.fault(message, one_of(job.edit("rollout_temperature", 1)), certain=refused)
+
+
+def rate_decays(job: Subject) -> Faults:
+    """`--min-lr` is at most `--lr` (Megatron's optimizer_param_scheduler.py, 0.16)."""
+    under_megatron(job)
+    if (least := job.need(job.settings.number("min_lr"))) > (rate := job.need(job.settings.number("lr"))):
+        message = f"Megatron refuses a learning rate of {rate:g} that is to decay to {least:g}."
+        yield job.fault(message, one_of(job.edit("min_lr", f"{rate / 10:g}")), about="min_lr")
 
 
 def one_connection(job: Subject) -> Faults:
@@ -319,7 +351,9 @@ RULES = (
         rests_on=Behaviour(("*/wandb_utils.py",), r"^group = args.wandb_group \+"),
     ),
     Rule("config-key", "the functions' names", functions_are_dotted, lasting=True),
+    Rule("user-code", "the functions' names", functions_exist),
     Rule("dataset-format", "the data's format", data_has_a_known_format),
     Rule("config-key", "the temperature", temperature_is_positive),
+    Rule("config-key", "the learning rate", rate_decays, lasting=True),
     Rule("config-key", _CONNECTIONS, one_connection),
 )

@@ -180,14 +180,17 @@ def mini_batch_over_gpus(verl: Subject, role: str) -> Faults:
 
 @for_each_role
 def tokens_per_gpu(verl: Subject, role: str) -> Faults:
-    """With dynamic batching, `ppo_max_token_len_per_gpu` holds one sequence (warns from 0.8)."""
+    """With dynamic batching, `ppo_max_token_len_per_gpu` holds one sequence (warns from 0.8, and for Megatron)."""
     key = f"{role}.ppo_max_token_len_per_gpu"
-    if _is_dynamic(verl, role) and uses_fsdp(verl, role) and not _never_updates(verl):
+    if _is_dynamic(verl, role) and not _never_updates(verl):
         tokens, length = verl.size(key), total_length(verl)
-        group = trainer_gpus(verl) // _data_parallel(verl, role)
+        if is_megatron := verl.text(f"{role}.strategy") == "megatron":  # workers/actor/megatron_actor.py, 0.5
+            group = verl.size(f"{role}.megatron.context_parallel_size")
+        else:
+            group = trainer_gpus(verl) // _data_parallel(verl, role)
         if tokens * group < length:
             # The older workers go by the padded length, the newer by the longest sample.
-            padded = not _has_engine_workers(verl)
+            padded = not (_has_engine_workers(verl) or is_megatron)
             outcome = "will fail at its first step" if padded else "will fail on the first sample that is longer"
             message = f"A dynamic batch holds {tokens * group} tokens and a sample up to {length}, so verl {outcome}."
             yield verl.fault(message, one_of(verl.edit(key, -(-length // group))), about=key, certain=padded)

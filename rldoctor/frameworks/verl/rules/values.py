@@ -60,11 +60,14 @@ def values_are_choices(verl: Subject) -> Faults:
     settings = verl.settings
     for key, choices in _CHOICES.items():
         value = known(settings.text(key))
-        if value is None or value in (*choices, _MISSING) or mentions(value, verl.release.source, settings.own_code):
+        if value is None or value in (*choices, _MISSING):
+            continue
+        is_name = not re.fullmatch(r"(?i)true|false|[\d.]+", value)  # any source holds those
+        if is_name and mentions(value, verl.release.source, settings.own_code):
             continue
         meant = difflib.get_close_matches(value.lower(), choices, 1, 0.7)
         may_register = _may_register(verl, key)
-        if meant or not (may_register or settings.own_rules):
+        if meant or not is_name or not (may_register or settings.own_rules):
             message = f"{verl.release} knows no {value!r} for {key}; it has {listing(choices[:4])}, among others."
             fix = one_of(verl.edit(key, (meant or choices)[0]))
             yield verl.afresh().fault(message, fix, about=key, certain=not may_register)
