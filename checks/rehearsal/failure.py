@@ -38,6 +38,8 @@ class NotTheJobs(Exception):
 
 def judge(context: Context, job: Cast, performance: Performance) -> Finding:
     """Raises NotTheJobs."""
+    if performance.doubt:
+        raise NotTheJobs(performance.doubt)
     ending = performance.ending
     error, log = performance.as_the_job_sees(ending["error"]), performance.as_the_job_sees(ending["traceback"])
     if error.startswith("SystemExit"):

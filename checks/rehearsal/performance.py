@@ -13,6 +13,8 @@ class Performance:
     scratch: Path
     # Why another run, with a real engine, came to nothing.
     engine_trouble: str = ""
+    # Why its error may be none of the job's, as another run has shown.
+    doubt: str = ""
 
     def events(self, kind: str) -> list[Event]:
         return [event for event in self.result.events if event["event"] == kind]
@@ -65,6 +67,17 @@ class Performance:
     def without_engine(self, attempt: "Performance") -> "Performance":
         why, error = attempt.ending.get("why", "it failed on the stand-in"), attempt.ending.get("error")
         return replace(self, engine_trouble=why + (f" ({error[:120]})" if error else ""))
+
+    def held_against(self, fuller: "Performance") -> "Performance":
+        """Choose between this run, which failed, and one with more rows and tokens. An error must come again."""
+        doubt = f"it may need more {' or '.join(self.ending['may_need_more'])} than the rehearsal gives it"
+        first, second = self.ending, fuller.ending
+        if second["how"] == "lost":
+            return replace(self, doubt=doubt)
+        is_still_short = set(first["may_need_more"]) & set(second.get("may_need_more", ()))
+        # The same line with other sizes in its error.
+        has_moved = first["places"][:1] == second.get("places", ())[:1] and first["error"] != second["error"]
+        return replace(fuller, doubt=doubt) if is_still_short and has_moved else fuller
 
     def as_the_job_sees(self, text: str) -> str:
         """With the paths in scratch turned back into those that the job gave."""

@@ -39,7 +39,7 @@ def verdict(context: Context, job: Cast, performance: Performance) -> Outcome:
 def _summary(performance: Performance, why: str, fails: bool) -> tuple[str, Status]:
     reached = f"as far as '{performance.result.stage}'"
     if fails:
-        ran = "a step ran, but the job would not train as it should"
+        ran = "a step ran, but the job would not work as it should"
         return (ran if performance.is_finished else f"the job will fail; it got {reached}"), Status.WARN
     if performance.result.exit_status is None:
         return f"ran out of time, having got {reached}; raise --timeout", Status.ERROR

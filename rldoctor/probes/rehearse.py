@@ -62,7 +62,7 @@ def _set_the_scene(plan: Plan) -> None:
     services.switch_off(plan)
     devices.pretend(plan)
     models.shrink(plan)
-    data.bound()
+    data.bound(plan)
     trainers.adapt(plan)
     engines.adapt(plan)
     local_ray.install()

@@ -133,6 +133,12 @@ def callback(*lines):
     )
 
 
+def patched(method, line):
+    head = f"stock = trainer.{method}\ndef own(batch, *rest, **kwargs):\n    {line}\n"
+    return before_training(f"{head}    return stock(batch, *rest, **kwargs)\ntrainer.{method} = own")
+
+
+AT_LEAST_32_TOKENS = "generation_kwargs={'min_new_tokens': 32}"
 ON_STEP = "def on_step_end(self, args, state, control, **kwargs):"
 OF_SIXTEEN = setting("gradient_accumulation_steps=4")
 COUNTS_ON_BATCH = callback(ON_STEP, "    assert args.generation_batch_size % 16 == 0")
@@ -160,12 +166,29 @@ config = """
         [("config = ", LEAVES_NOTES), ("[exact]", "[slow_judge, notes, exact]")],
         [OF_SIXTEEN, COUNTS_ON_BATCH],
         [callback("def on_save(self, args, state, control, **kwargs):", "    raise OSError('uploaded')")],
+        [OF_SIXTEEN, patched("_generate_and_score_completions", "batch[15]")],
+        [patched("compute_loss", "kwargs and rest[0]['completion_ids'].topk(20)"), setting(AT_LEAST_32_TOKENS)],
     ],
-    ids=["whole-batch", "earlier-reward", "callback", "on-save"],
+    ids=["whole-batch", "earlier-reward", "callback", "on-save", "patched", "tokens"],
 )
 def test_code_that_counts_on_what_the_job_would_give_it_gets_that(tmp_path, warm, edits):
     result = rehearse(tmp_path, project(*edits), warm)
     assert (result.status, result.summary) == ("pass", "a step of GRPOTrainer ran"), result
+
+
+@pytest.mark.parametrize(
+    ("count", "code", "status"),
+    [
+        (6000, "assert max(map(int, answers)) == 6000", "pass"),
+        (6000, "__import__('numpy').array(answers).reshape(60, 100)", "pass"),
+        (6000, "__import__('numpy').array(answers).reshape(7, 100)", "fail"),
+        (60_000, "__import__('numpy').array(answers).reshape(600, 100)", "warn"),
+        (60_000, "{'rate': 1}['rtae']", "fail"),
+    ],
+)
+def test_an_error_on_a_sample_counts_if_it_comes_again_with_more_rows(tmp_path, warm, count, code, status):
+    edit = before_training(f"answers = dataset.map(dict)[:]['answer']\n{code}")
+    assert rehearse(tmp_path, project(edit, data=rows(count)), warm).status == status
 
 
 GATHERS = "    import torch\n    every = [None] * torch.distributed.get_world_size()\n"
@@ -176,6 +199,8 @@ LOGS_WHAT_STEP_10_SETS = callback(
     "def on_log(self, args, state, control, **kwargs):",
     "    print(self.best)",
 )
+READS_CHECKPOINT = callback(ON_STEP, "    state.global_step > 1 and open('out/checkpoint-1/trainer_state.json')")
+SHARES_BATCH = ("batch_size=4", "batch_size=6 // int(__import__('os').environ['WORLD_SIZE']) - 1")
 TABLE = before_training("known = {row['answer']: 1 for row in dataset.map(dict)}\nknown['3']")
 
 
@@ -187,8 +212,10 @@ TABLE = before_training("known = {row['answer']: 1 for row in dataset.map(dict)}
         (project(TABLE, data=rows(6000)), "more rows"),
         (project(("    return [", GATHERS), script="torchrun --nproc_per_node 2 train.py"), "the reward exact"),
         (project(READS_JSON, ROLLS_OUT_JSON), "a step of GRPOTrainer ran"),
+        (project(READS_CHECKPOINT, setting("save_steps=1")), "a checkpoint"),
+        (project(SHARES_BATCH, script="torchrun --nproc_per_node 2 train.py"), "its ranks"),
     ],
-    ids=["batch", "steps", "rows", "ranks", "own-completions"],
+    ids=["batch", "steps", "rows", "ranks", "own-completions", "checkpoint", "shared-batch"],
 )
 def test_code_that_may_have_missed_what_a_stand_in_left_out_does_not_fail(tmp_path, warm, files, why):
     result = rehearse(tmp_path, files, warm)
@@ -211,9 +238,39 @@ def test_the_same_code_fails_where_no_stand_in_is_behind_its_error(tmp_path, war
     assert causes(rehearse(tmp_path, files, warm)) == ["user-code"]
 
 
-@pytest.mark.parametrize("edit", [setting("learning_rate=0"), before_training("trainer.model.requires_grad_(False)")])
-def test_a_model_that_cannot_change_is_warned_of(tmp_path, warm, edit):
-    assert "no-learning-signal" in causes(rehearse(tmp_path, project(edit), warm), "warn")
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        *(
+            (setting(one), "no-learning-signal")
+            for one in ("learning_rate=0", "num_train_epochs=0", "reward_weights=[0]")
+        ),
+        (before_training("trainer.model.requires_grad_(False)"), "no-learning-signal"),
+        (('"train")', '"train").map(lambda _: {"prompt": [{"role": "user", "content": "{q}"}]})'), "dataset-format"),
+        (before_training("trainer.processing_class.add_special_tokens({'pad_token': '[PAD]'})"), "tokenizer-setup"),
+    ],
+    ids=["rate", "epochs", "weights", "frozen", "one-prompt", "new-pad"],
+)
+def test_a_job_that_starts_and_is_of_no_use_is_warned_of(tmp_path, warm, edit, cause):
+    assert cause in causes(rehearse(tmp_path, project(edit), warm), "warn")
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("trainer.save_pretrained('x')", "fail"),
+        ("if trainer.is_world_process_zero():\n    trainer.save_model(config.out_dir)", "fail"),
+        ("trainer.save_model()\nprint(config.out_dir)", "warn"),
+        ("trainer.save_model(config.output_dir)\nprint(trainer.vllm_generation)", "pass"),
+        ("if config.fp16:\n    trainer.save_half()", "pass"),
+        ("trainer.best = 1\nprint(trainer.best)", "pass"),
+        ("trainer = object_of_another_kind()\ntrainer.save_pretrained('x')", "pass"),
+    ],
+    ids=range(7),
+)
+def test_what_follows_training_is_read_and_not_run(tmp_path, warm, code, status):
+    result = rehearse(tmp_path, project(("trainer.train()", f"trainer.train()\n{code}")), warm)
+    assert result.status == status and result.data["finished"], result
 
 
 def test_a_layer_sized_for_the_true_model_is_no_fault(tmp_path, warm):

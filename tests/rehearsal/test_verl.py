@@ -94,6 +94,10 @@ def test_verls_own_validation_judges_the_batch(verl):
     assert verl("actor_rollout_ref.actor.ppo_mini_batch_size=16").causes("fail") == ["batch-config"]
 
 
+def test_rows_with_no_ground_truth_cannot_score(verl):
+    assert "dataset-format" in verl(data=rows(reward_model={"ground_truth": ""})).causes("warn")
+
+
 def test_fewer_rows_than_a_batch(verl):
     done = verl(data=rows(4))
     assert done.causes("fail") == ["batch-config"] and "data.train_batch_size=4" in done.text

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import events
-from .failures import excuse, excusers
+from .failures import cut_short, excuse, excusers
 from .frames import caller, users_last_frames
 from .hooks import when_imported, wrap
+from .plan import Plan
 
 # Up to here a set is loaded whole, so that code that counts on its size works. It is sampled when it is transformed.
 _WHOLE_BYTES = 16 << 20
@@ -60,7 +61,9 @@ def rows_of(dataset: Any, most: int) -> Iterator[Any]:
         yield from itertools.islice(dataset, most)
 
 
-def bound() -> None:
+def bound(plan: Plan) -> None:
+    if plan.fuller:
+        keep_rows(_WHOLE_ROWS)
     when_imported("datasets.load", _bound_loading)
     when_imported("datasets", _bound_transforms)
     when_imported("pandas", _bound_pandas)
@@ -70,7 +73,10 @@ def _note(kept: int, total: float | None) -> None:
     if _sample.ratio is None:
         for pattern, in_code in ((_TOO_FEW, False), (r"\blen\(|num_rows", True)):
             excuse(pattern, _NEEDS_ROWS, in_code=in_code, before=("step", "rewards"))
+        if _sample.most >= _WHOLE_ROWS:  # no fuller run is left to tell
+            excuse("^AssertionError", _NEEDS_ROWS, before=("settings", "trainer", "step", "rewards"))
         excusers.append(_missed_in_a_table)
+        cut_short.add("rows")
     _sample.ratio = max(_sample.ratio or 1, total / kept if total else math.inf)
     events.stand_in(f"{kept:,} rows for " + (f"a set of {total:,.0f}" if total else "a larger set"))
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import linecache
 import os
 import re
 import socket
 import threading
+import traceback
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,6 +31,7 @@ _COUNT_NOTHING = (
     "max_memory_reserved",
 )
 _COLLECTIVES = r"all_gather|gather_object|all_reduce|broadcast_object|accelerator\.gather"
+_COUNTS_RANKS = r"""^[^#]*=[^#]*(\.num_processes\b|get_world_size\(|["']WORLD_SIZE["'])"""
 _MEMORY = 80 << 30
 # What the user's own code is told of its GPU.
 _CARD = {
@@ -59,12 +62,16 @@ def pretend(plan: Plan) -> None:
 
 
 def _lacks_ranks(error: BaseException) -> str | None:
-    """Excuse a function of the job's that gathers from its ranks, and has heard from only one."""
+    """Excuse code of the job's that gathers from its ranks or counts them, and has found only one."""
     for frame, _ in users_last_frames(error) if may_come_of_counts(error) else ():
         with contextlib.suppress(OSError):
             if frame.f_code.co_name != "<module>" and re.search(_COLLECTIVES, inspect.getsource(frame.f_code)):
                 return "it needs its ranks"
-    return None
+    # The framework holds the batch against all ranks, and the job may have worked it out from the one that it found.
+    frames = traceback.walk_tb(error.__traceback__) if "divisible" in str(error) else ()
+    files = filter(is_users, {frame.f_code.co_filename for frame, _ in frames})
+    lines = (line for file in files for line in linecache.getlines(file))
+    return "it needs its ranks" if any(re.search(_COUNTS_RANKS, line) for line in lines) else None
 
 
 def _one_rank(torch: Any, has_group: bool) -> None:

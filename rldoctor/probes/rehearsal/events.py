@@ -39,9 +39,9 @@ def left_out(what: str) -> None:
 def finding(
     cause: str, severity: str, message: str, fix: str = "", evidence: Sequence[str] = (), at: Any = None
 ) -> None:
-    """Report a fault and go on. `at` is the function that it lies in."""
+    """Report a fault and go on. `at` is the function that it lies in, or a `file` and a `line`."""
     fields = {"cause": cause, "severity": severity, "message": message, "fix": fix, "evidence": list(evidence)}
-    channel.emit("finding", **fields, at=place_of(at))
+    channel.emit("finding", **fields, at=at if isinstance(at, dict) else place_of(at))
 
 
 def finish(proven: str) -> NoReturn:

@@ -28,6 +28,7 @@ _NEEDS_SERVICE = (
 _NEEDS_PRECISION = r"^RuntimeError: .*(?:\bB?Float16|\bHalf\b)|^NotImplementedError: .*(?:'CPU'|'Half'|'BFloat16')"
 _NO_STAND_IN_CAUSES = (NameError, SyntaxError)
 _OF_COUNTS = (IndexError, ValueError, ArithmeticError, AssertionError, RuntimeError, StopIteration)
+_COMPUTES = r"/(?:numpy|pandas|scipy|sklearn|torch|datasets)/|/(?:random|statistics)\.py$"
 _HUB_REFUSALS = r"^(?:Repository|Dataset|Revision)NotFoundError|^GatedRepoError"
 _NOT_CACHED = r"^LocalEntryNotFoundError|OfflineModeIsEnabled"
 
@@ -56,6 +57,8 @@ _excuses = [
 ]
 # Each gives the reason why an error is no failure of the job, or None.
 excusers: list[Callable[[BaseException], str | None]] = []
+# What the job has had fewer of than it asked for, and a fuller run can give it.
+cut_short: set[str] = set()
 
 
 def excuse(pattern: str, why: str, *, in_code: bool = False, before: tuple[str, ...] = ()) -> None:
@@ -73,10 +76,10 @@ def excused(error: BaseException) -> str | None:
         return "the rehearsal does not fit this program"
     # Words in a path say nothing of what went wrong.
     said = re.sub(r"(?<![\w:/])[\w.~-]*/[\w./-]+", "", "\n".join(map(summary, _chain(error))))
-    if isinstance(error, _NO_STAND_IN_CAUSES) or _is_hubs_answer(said):
+    if isinstance(error, _NO_STAND_IN_CAUSES):
         return None
     code = _guard(error, frames)
-    for one in _excuses:
+    for one in () if _is_hubs_answer(said) else _excuses:
         holds = not set(one.before) & set(events.stages)
         if holds and re.search(one.pattern, code if one.in_code else said, re.IGNORECASE | re.MULTILINE):
             return one.why
@@ -115,6 +118,7 @@ def fail(
         raised_in=os.path.abspath(frames[-1][0].f_code.co_filename) if frames else "",
         missing=getattr(error, "filename", None) if isinstance(error, FileNotFoundError) else None,
         is_stumble=_is_stumble(frames),
+        may_need_more=sorted(cut_short) if _may_come_of_sizes(error, frames) else [],
         cause=cause,
         during=during,
     )
@@ -171,6 +175,13 @@ def _is_stumble(frames: list[tuple[FrameType, int]]) -> bool:
         return False
     frame, line = frames[-1]
     return not linecache.getline(frame.f_code.co_filename, line).strip().startswith(("raise ", "assert "))
+
+
+def _may_come_of_sizes(error: BaseException, frames: list[tuple[FrameType, int]]) -> bool:
+    """Whether the user's own code, or the arithmetic that it calls, missed a size or a key."""
+    file = frames[-1][0].f_code.co_filename if frames else ""
+    is_own = is_users(file) or bool(re.search(_COMPUTES, file))
+    return is_own and isinstance(error, (*_OF_COUNTS, LookupError)) and "rewards" not in events.stages
 
 
 def _guard(error: BaseException, frames: list[tuple[FrameType, int]]) -> str:

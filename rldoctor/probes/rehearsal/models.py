@@ -11,12 +11,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import events
-from .failures import excuse, standing_in
+from .failures import cut_short, excuse, standing_in
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
 from .shrinking import shrunken
 
 NEW_TOKENS = 8
+_FULLER_TOKENS = 128
 _MOST_PARAMETERS = 400e6
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 # They say where weights come from, or need a GPU.
@@ -36,7 +37,8 @@ prompt_listeners: list[Callable[[list[int]], None]] = []
 def shrink(plan: Plan) -> None:
     excuse("piece id is out of range", "the random model wrote a token that the tokenizer lacks")
     when_imported("transformers.modeling_utils", lambda module: _replace_loading(module.PreTrainedModel, plan))
-    when_imported("transformers.generation.utils", lambda module: _shorten(module.GenerationMixin))
+    tokens = _FULLER_TOKENS if plan.fuller else NEW_TOKENS
+    when_imported("transformers.generation.utils", lambda module: _shorten(module.GenerationMixin, tokens))
     when_imported("transformers.pipelines.base", _no_pipeline_device)
     when_imported("peft.peft_model", _no_adapter_weights)
 
@@ -136,7 +138,7 @@ def _copy_generation_config(model: Any, name: str, hub: dict[str, Any]) -> None:
         model.generation_config = kind.from_pretrained(name, **hub)
 
 
-def _shorten(mixin: Any) -> None:
+def _shorten(mixin: Any, most: int) -> None:
     @wrap(mixin, "generate")
     def _(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         import torch
@@ -147,7 +149,9 @@ def _shorten(mixin: Any) -> None:
             for listener in prompt_listeners:
                 listener((ids[0] if mask is None else ids[0][mask[0].bool()]).tolist())
         asked = kwargs.get("max_new_tokens") or getattr(kwargs.get("generation_config"), "max_new_tokens", None)
-        return original(model, *args, **{**kwargs, "max_new_tokens": min(asked or NEW_TOKENS, NEW_TOKENS)})
+        if not asked or asked > most:
+            cut_short.add("tokens")
+        return original(model, *args, **{**kwargs, "max_new_tokens": min(asked or most, most)})
 
 
 def _no_pipeline_device(module: Any) -> None:

@@ -15,7 +15,11 @@ from .frames import is_users
 
 
 def has_own_code(trainer: Any) -> bool:
-    return bool(_own_callbacks(trainer)) or _is_own(type(trainer))
+    """Whether it has callbacks or a class of the job's own, or methods that the job has replaced."""
+    members = (member for owner in (trainer, *type(trainer).__mro__) for member in vars(owner).values())
+    functions = (member.__func__ if inspect.ismethod(member) else member for member in members)
+    files = (member.__code__.co_filename for member in functions if inspect.isfunction(member))
+    return bool(_own_callbacks(trainer)) or _is_own(type(trainer)) or any(map(is_users, files))
 
 
 def may_need_more(error: BaseException) -> bool:

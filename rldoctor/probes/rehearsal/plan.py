@@ -26,6 +26,8 @@ class Plan:
     gpus: int = 0
     # Whether to try a real rollout engine.
     engine: bool = True
+    # Whether this is a second run, with more rows and tokens, to see if an error came of their want.
+    fuller: bool = False
     # The job's own rollout servers, each with its framework, kind, target and arguments.
     servers: list[dict[str, Any]] = field(default_factory=list)
     # What earlier steps of the script would have made.

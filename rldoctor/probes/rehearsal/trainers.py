@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import gc
 import os
+import re
+import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import events, own_steps
-from .failures import excuse, fail
+from . import afterwards, events, own_steps
+from .failures import excuse, excusers, fail
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
 
@@ -74,8 +76,23 @@ def adapt(plan: Plan) -> None:
         events.stand_in(f"one process for {plan.world_size or 'all'} ranks")
     if plan.world_size is None:
         excuse("divisible|must divide", "the number of ranks is not known before the job runs")
+    excusers.append(_misses_a_checkpoint)
     when_imported("transformers.training_args", lambda module: _adapt_arguments(module.TrainingArguments, plan))
     when_imported("transformers.trainer", lambda module: _adapt_trainer(module, plan))
+
+
+def _misses_a_checkpoint(error: BaseException) -> str | None:
+    """Excuse a search for a checkpoint that a trainer would have saved by then."""
+    trained = (script.trainer for script in _scripts.values() if script.trainer.state.global_step)
+    if not any(trainer.args.save_strategy != "no" for trainer in trained):
+        return None
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    asked = [
+        value for frame in frames[1:] for value in frame.f_locals.values() if isinstance(value, (str, os.PathLike))
+    ]
+    lines = (one.line or "" for one in traceback.extract_tb(error.__traceback__)[-1:])
+    is_sought = any(re.search(r"checkpoint-[\d{*]|_checkpoint\(", str(text)[:1000]) for text in (error, *asked, *lines))
+    return "it needs a checkpoint, and the rehearsal saves none" if is_sought else None
 
 
 def _adapt_arguments(arguments: Any, plan: Plan) -> None:
@@ -185,6 +202,7 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
         original(*args, **kwargs)
         if is_over:
             own_steps.judge_later_events(trainer)
+            afterwards.judge(trainer)
             script.end()
 
     _judge_learning(trainer)
@@ -202,14 +220,21 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
 
 
 def _judge_learning(trainer: Any) -> None:
-    """A callback may yet change either, so neither fails."""
+    """A callback may yet change any of these, so none fails."""
+    args, weights = trainer.args, getattr(trainer, "reward_weights", None)
     if not any(weight.requires_grad for weight in trainer.model.parameters()):
         message = "Every parameter of the model is frozen as training starts, so no step can change it."
         fix = "Leave some with requires_grad=True. PeftModel.from_pretrained needs is_trainable=True."
-        events.finding("no-learning-signal", "warn", message, fix)
-    elif trainer.args.learning_rate == 0 and trainer.optimizer is None:
+    elif args.learning_rate == 0 and trainer.optimizer is None:
         message = "The learning rate is 0, so no step changes the model."
-        events.finding("no-learning-signal", "warn", message, "Set learning_rate; 1e-6 is usual for a whole model.")
+        fix = "Set learning_rate; 1e-6 is usual for a whole model."
+    elif args.num_train_epochs == 0 and args.max_steps <= 0:
+        message, fix = "The job trains for 0 epochs, so it makes no step.", "Set num_train_epochs or max_steps."
+    elif hasattr(weights, "any") and len(weights) and not weights.any():  # type: ignore[union-attr, arg-type]
+        message, fix = "Every reward has the weight 0, so every advantage is zero.", "Correct reward_weights."
+    else:
+        return
+    events.finding("no-learning-signal", "warn", message, fix)
 
 
 def _require_checkpoint(trainer: Any, checkpoint: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from rldoctor.probes import rehearsal
 
 _MOST_ROWS = 64
+_SEVERAL = 4
 _OWN_PROMPT_PATH = (
     "_prepare_inputs",
     "_generate_and_score_completions",
@@ -22,7 +23,9 @@ _OTHER_SOURCES = ("rollout_func", "environments", "environment_factories")
 class Prompts:
     def __init__(self, trainer: Any, engine_settings: Mapping[str, Any]) -> None:
         self._trainer, self._engine = trainer, engine_settings
-        self.rows = list(rehearsal.rows_of(trainer.train_dataset, _MOST_ROWS)) if self.are_as_trl_makes_them() else []
+        # Asked before the rehearsal wraps any of these methods itself.
+        self.are_trls = self._are_as_trl_makes_them()
+        self.rows = list(rehearsal.rows_of(trainer.train_dataset, _MOST_ROWS)) if self.are_trls else []
         self.has_images = bool(self.rows and {"image", "images"} & set(self.rows[0]))
         if self.has_images:
             self.rows = []  # the trainer first puts the images into the prompts
@@ -33,6 +36,23 @@ class Prompts:
         if not self._is_shown:
             self._is_shown = True
             rehearsal.show("first prompt", self._trainer.processing_class.decode(ids))
+
+    def judge_variety(self) -> None:
+        """Rows that differ and share one prompt point to a template that was never filled in."""
+        prompts = {repr(row.get("prompt")) for row in self.rows}
+        truths = set(map(rehearsal.ground_truth, self.rows))
+        if len(prompts) == 1 and "prompt" in self.rows[0] and len(truths) >= _SEVERAL:
+            message = f"All {len(self.rows)} sampled rows have the same prompt, though their answers differ."
+            fix = "Put each row's question into its prompt. A string with {braces} needs an f before it."
+            rehearsal.finding("dataset-format", "warn", message, fix, [prompts.pop()[:200]])
+
+    def judge_padding(self) -> None:
+        tokenizer = getattr(self._trainer.processing_class, "tokenizer", self._trainer.processing_class)
+        known = getattr(self._trainer.model.get_input_embeddings(), "num_embeddings", None)
+        if known and (getattr(tokenizer, "pad_token_id", None) or 0) >= known:
+            message = "The model has no embedding for the pad token, so the job dies at its first padded batch."
+            fix = "Call model.resize_token_embeddings(len(tokenizer)), or pad with a token that the model has."
+            rehearsal.finding("tokenizer-setup", "warn", message, fix)
 
     def judge_lengths(self) -> None:
         lengths = self._lengths()
@@ -65,9 +85,8 @@ class Prompts:
         if self._error:
             rehearsal.fail(self._error, cause="dataset-format", during="One of the later rows cannot be made a prompt.")
 
-    def are_as_trl_makes_them(self) -> bool:
-        methods = (getattr(type(self._trainer), name, None) for name in _OWN_PROMPT_PATH)
-        is_stock = all(method.__module__.startswith(("trl.", "transformers.")) for method in methods if method)
+    def _are_as_trl_makes_them(self) -> bool:
+        is_stock = all(_is_stock(getattr(self._trainer, name, None)) for name in _OWN_PROMPT_PATH)
         collator = getattr(self._trainer.data_collator, "__module__", "")
         has_own_source = any(getattr(self._trainer, name, None) for name in _OTHER_SOURCES)
         return is_stock and collator.startswith("trl.") and not has_own_source
@@ -83,6 +102,12 @@ class Prompts:
             except Exception as error:
                 self._error = self._error or error
         return lengths
+
+
+def _is_stock(method: Any) -> bool:
+    """A wrapper may bear the name of what it wraps, but keeps its own globals."""
+    homes = (getattr(method, "__module__", ""), getattr(method, "__globals__", {}).get("__name__", ""))
+    return method is None or all(str(home).startswith(("trl.", "transformers.")) for home in homes)
 
 
 def _has_position_table(model: Any, positions: int) -> bool:

@@ -36,6 +36,8 @@ class OneStep(trainers.Script):
     def shrink(self) -> None:
         trainer, args = self.trainer, self.trainer.args
         self._count_rows()
+        self._prompts.judge_variety()
+        self._prompts.judge_padding()
         self._prompts.judge_lengths()
         self.suspicion = self._prompts.suspicion()
         models.prompt_listeners.append(self._prompts.show_first)
@@ -104,7 +106,7 @@ class OneStep(trainers.Script):
         """Whether the job has a hand in its completions, so that the rewards may never get free text."""
         options = getattr(self.trainer.args, "generation_kwargs", None) or {}
         is_narrowed = any(word in option for option in options for word in _NARROWING)
-        return is_narrowed or not self._prompts.are_as_trl_makes_them()
+        return is_narrowed or not self._prompts.are_trls
 
     def _groups_in_step(self) -> int:
         """Those of one rank, so that the rewards get as many completions as they will, if they are few."""
