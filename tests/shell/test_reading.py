@@ -297,3 +297,24 @@ def test_a_batch_script_that_bash_runs_starts_in_its_submit_folder(tmp_path, hea
     (tmp_path / "x.sbatch").write_text(f"#!/bin/bash\n{header}\nrun $SLURM_SUBMIT_DIR $SLURM_NNODES\n")
     last = launched(tmp_path, "bash x.sbatch")[-1]
     assert spelled(last.arguments) == [str(tmp_path) if is_known else UNKNOWN, UNKNOWN]
+
+
+@pytest.mark.parametrize(
+    ("condition", "conditional"),
+    [('[ "$RANK" = "0" ]', [True]), ("[[ $1 == 0 ]]", [True]), ('[ "$DRY" = 1 ]', []), ('R=; [ "$R" = 0 ]', [])],
+)
+def test_what_only_the_first_node_runs_is_read_without_its_rank(tmp_path, condition, conditional):
+    assert [command.conditional for command in runs(read(tmp_path, f"if {condition}; then run; fi"))] == conditional
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("run \\\n --model <PATH-TO-MODEL> \\\n --seed 1", [2]),
+        ("run key=<your key> seed=1", [1]),
+        ("run --fast <in.txt >out.txt; sort <in.txt> out.txt", []),
+        ("run --stop '<answer>' # --model <name>\ncat <<END\n--model <name> x\nEND", []),
+    ],
+)
+def test_a_placeholder_that_was_not_filled_in(tmp_path, text, lines):
+    assert [finding.evidence[0].line for finding in read(tmp_path, text).findings] == lines

@@ -112,7 +112,9 @@ class _Condition:
 
     def _compare(self, left: Text, test: str, word: Word) -> bool | None:
         if test in ("=", "==", "!="):
-            equal = matches(self._shell, word, left)
+            # A variable that is not set here, and is compared with 0, is the rank that a platform gives each node.
+            is_rank = word.raw.strip("\"'") == "0" and HOLE in with_holes(left) and as_bash_sees(left) == ""
+            equal = None if is_rank else matches(self._shell, word, left)
             return negate(equal) if test == "!=" else equal
         if test == "=~":
             return self._search(as_bash_sees(left), self._shell.pattern(word.parts))

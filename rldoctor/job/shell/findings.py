@@ -63,6 +63,16 @@ def unset_variable(name: str, variables: Iterable[str], place: Piece | None) -> 
     )
 
 
+def unfilled(placeholder: str, place: Piece) -> Finding:
+    return Finding(
+        CAUSE,
+        Severity.WARN,
+        f"{placeholder} has not been filled in. Bash takes it for a file to read, and the next word for one to write.",
+        [Evidence("it stands here", place.file, place.line)],
+        "Write the value in its place, without the angle brackets.",
+    )
+
+
 def missing_file(what: str, word: Argument) -> Finding:
     """Warn of a file that is missing here, and may exist where the job runs."""
     return Finding(

@@ -14,7 +14,7 @@ from . import nodes, printing, programs, writing
 from .assignments import Assignment, as_assignment, assign, declare, restore
 from .builtins import Call, builtin_for
 from .fields import is_no_word
-from .findings import unset_variable
+from .findings import unfilled, unset_variable
 from .flow import Flow
 from .limits import MAX_CALLS, Budget
 from .loading import load
@@ -55,6 +55,8 @@ class Interpreter(Flow):
 
     def run_simple(self, node: nodes.Simple, piped: Text | None = None) -> None:
         self._place = node.words[0].place if node.words else self._place
+        if node.placeholder:
+            self.findings.append(unfilled(node.placeholder, node.redirects[0].target.place))
         assignments: list[Assignment] = []
         while len(assignments) < len(node.words) and (assignment := as_assignment(node.words[len(assignments)])):
             assignments.append(assignment)

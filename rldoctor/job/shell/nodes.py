@@ -68,6 +68,8 @@ class Redirect:
 class Simple:
     words: list[Word] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
+    # A flag's value as a page would write it, `<MODEL>`, which to bash is two redirections.
+    placeholder: str = ""
     # Those of the compound command that this one ends.
     outer_redirects: list[Redirect] = field(default_factory=list)
 

@@ -238,7 +238,10 @@ def _holes(text: Text) -> list[object]:
 
 
 def _common_words(one: Text, other: Text) -> Text:
-    """The known words that both start with."""
+    """The known words that both start with. They end in a flag only where no more than its value differs."""
     pairs = zip(with_holes(one).split(" "), with_holes(other).split(" "), strict=False)
     same = takewhile(lambda pair: pair[0] == pair[1] and HOLE not in pair[0], pairs)
-    return cut(one, 0, len(" ".join(word for word, _ in same).rstrip()))
+    start = " ".join(word for word, _ in same).rstrip()
+    if any(len(with_holes(text)[len(start) :].split()) > 1 for text in (one, other)):
+        start = re.sub(r"(?<!\S)-[^\s=]+$", "", start).rstrip()
+    return cut(one, 0, len(start))

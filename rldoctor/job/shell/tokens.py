@@ -30,6 +30,7 @@ _KEYWORD = re.compile(rf"(?:if|then|elif|else|fi|do|done|while|until|for|select|
 _IGNORED_KEYWORD = re.compile(r"time[ \t]+(?:-p[ \t]+)?(?=[^-\s;&|#])")
 _COPROCESS = re.compile(r"coproc[ \t]+(?:\w+[ \t]+(?=[{(]))?")
 _FUNCTION = re.compile(r"function[ \t]+([^\s;&|()<>]+)(?:[ \t]*\([ \t]*\))?|([^\s;&|()<>='\"$`\\]+)[ \t]*\([ \t]*\)")
+_PLACEHOLDER = re.compile(r"<[A-Za-z][\w ./-]{0,80}\w>")
 _REDIRECT = re.compile(r"(\d{0,4}|\{\w+\})(&>>?|<<<|<<-?|<>|[<>]&|>>|>\||[<>](?!\())")
 _QUOTING = re.compile(r"""\$?'([^']*)'|\$?"([^"]*)"|\\(.)""")
 _TEST_OPERATOR = re.compile(r"&&|\|\||[()<>]|!(?=\()")
@@ -179,6 +180,9 @@ class Tokenizer:
         else:
             self._simple = simple = Simple()
             while source.take(_BLANKS):
+                blank = source.peek(_PLACEHOLDER)
+                if blank and simple.words and re.search(r"^--\w|=$", simple.words[-1].raw):
+                    simple.placeholder = blank[0]
                 if redirect := self._read_redirect():
                     simple.redirects.append(redirect)
                 elif word := self._scanner.word(assigns=not simple.words):
