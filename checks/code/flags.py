@@ -38,5 +38,6 @@ def _refused(reading: Reading, refused: Refused) -> Finding:
         fix = f"In place of {unknown}, write:" + to_paste(close[0])
     else:
         fix = "Remove that from the command, or define it in the script." if refused.words else "Correct the command."
-    message = f"{shown(refused.place.file)} will refuse its command line: {one_line(refused.reason, 200)}."
+    reason = re.sub(r"^argument (\S+):", r"argument `\1`:", refused.reason)  # or it looks like a secret after its name
+    message = f"{shown(refused.place.file)} will refuse its command line: {one_line(reason, 200)}."
     return reading.fault(CAUSE, message, evidence, fix)

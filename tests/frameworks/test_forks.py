@@ -116,6 +116,13 @@ def test_a_model_that_the_user_has_yet_to_supply_is_not_empty(project, assignmen
     assert project.judge(f"{assignment}\n{JOB} {M}.path=$MODEL", verl="0.7.0").said == said
 
 
+@pytest.mark.parametrize(("other", "framework"), [("algorithm.adv_estimator=grpo", "verl"), ("data.path=a", None)])
+def test_an_entry_point_that_leaves_the_actor_at_its_defaults_is_verls(project, other, framework):
+    own_entry(project)
+    (process,) = project.judge(f"python -m lark.main {R}.n=4 {other}", verl="0.7.0").job.processes
+    assert process.framework == framework
+
+
 def test_a_config_that_is_not_found_is_no_pass(project):
     outcome = project.judge(own_entry(project, "defaults: [elsewhere]"), verl="0.7.0").outcome
     assert (outcome.status, "elsewhere was not found" in outcome.summary) == ("skip", True)

@@ -133,3 +133,32 @@ def test_the_allocator_in_the_runtime_environment(project, flags, said):
     runtime = """'{"env_vars": {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}}'"""
     script = f"ray job submit --runtime-env-json {runtime} -- {NEW} --vllm.enable_sleep {flags}"
     assert project.judge(script, openrlhf="0.10.2", vllm="0.19.1").said == said
+
+
+def check_out(project, tests=""):
+    sizes = [f"--{role}_num_nodes" for role in ("actor", "ref", "reward")] + ["--reward_num_gpus_per_node"]
+    flags = [word for word in OLD.split() if word.startswith("--") and word != "--remote_rm_url"]
+    parser = "".join(f"parser.add_argument('{flag}', default=1)\n" for flag in (*flags, *sizes))
+    parser += "parser.add_argument('--remote_rm_url')\nparser.add_argument('--reward_pretrain')\n"
+    project.write("openrlhf/__init__.py", "")
+    project.write("version.txt", "0.8.5")
+    project.write("openrlhf/cli/train_ppo_ray.py", parser + tests)
+
+
+@pytest.mark.parametrize(("refused", "said"), [("'rloo', 'group_norm'", "batch-config"), ("'x',", "batch-config?")])
+def test_a_single_sample_fails_where_a_checkout_refuses_it(project, refused, said):
+    check_out(project, f"if args.advantage_estimator in [{refused}]:\n  assert args.n_samples_per_prompt > 1\n")
+    assert project.judge(f"{OLD} --n_samples_per_prompt 1").said == said
+
+
+@pytest.mark.parametrize(("model", "said"), [("--reward_pretrain models/small", "ray-resources?"), ("", "")])
+def test_a_fork_that_names_no_reward_model_needs_no_gpus_for_one(project, model, said):
+    check_out(project)
+    job = OLD.replace("--remote_rm_url reward.py", f"--reward_num_nodes 8 {model}")
+    assert project.judge(f"ray start --head --num-gpus 8\n{job}").said == said
+
+
+@pytest.mark.parametrize(("rest", "said"), [("", "batch-config"), (" --micro_train_batch_size 1", "")])
+def test_flags_that_differ_between_branches_may_hold_any_other(project, rest, said):
+    choice = f"if grep -q x y; then more='--seed 1{rest}'; else more='--seed 2{rest}'; fi"
+    assert project.judge(f"{choice}\n{OLD} --train_batch_size 6 $more", openrlhf="0.8.5").said == said

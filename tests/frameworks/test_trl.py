@@ -125,6 +125,55 @@ def test_a_script_may_define_flags_of_its_own(project, code, said):
     assert judge(project, train(1, "--judge b")).said == said
 
 
+OWN_CONFIG = "import trl\n@dataclass\nclass GRPOConfig(trl.GRPOConfig):\n    judge: str = 'a'\n"
+COPIED_CONFIG = "from transformers import TrainingArguments\nclass GRPOConfig(TrainingArguments):\n    judge: str\n"
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "said"),
+    [
+        (OWN_CONFIG, "--judge b --beta 0", ""),
+        (OWN_CONFIG, "--jugde b", "config-key"),
+        (OWN_CONFIG, "--config a.yaml", "config-key"),
+        (OWN_CONFIG, "--per_device_train_batch_size 3", "batch-config"),
+        (OWN_CONFIG + "    num_generations: int = 3\n", "--per_device_train_batch_size 3", ""),
+        (OWN_CONFIG + "    def __post_init__(s): s.num_generations = 3\n", "--per_device_train_batch_size 3", ""),
+        (OWN_CONFIG + "    if NEW:\n        jury: int = 1\n", "--jury 2", ""),
+        (OWN_CONFIG.replace("@dataclass", "@with_more_fields"), "--jury 2", ""),
+        (OWN_CONFIG.replace("trl.GRPOConfig", "elsewhere.Mixin, trl.GRPOConfig"), "--jury 2", ""),
+        ("from .configs import GRPOConfig", "--jury 2", ""),
+        ("class (", "--jury 2", ""),
+        (COPIED_CONFIG, "--judge b --seed 1", ""),
+        (COPIED_CONFIG, "--jugde b", "config-key"),
+    ],
+    ids=range(13),
+)
+def test_a_config_class_is_followed_into_the_projects_other_files(project, config, flags, said):
+    project.write("a.yaml", "jugde: b\n")
+    project.write("src/lark/__init__.py", "from .configs import GRPOConfig\n")
+    project.write("src/lark/configs.py", config)
+    project.write("src/lark/grpo.py", "from lark import GRPOConfig" + TRAIN_PY.replace("import GRPOConfig,", "import"))
+    assert judge(project, f"python src/lark/grpo.py {flags}").said == said
+
+
+def test_a_parser_of_the_projects_own_may_take_any_flag(project):
+    project.write("train.py", "from lark import TrlParser" + TRAIN_PY.replace(", TrlParser\n", "\n"))
+    assert judge(project, train(1, "--jury 2")).said == ""
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--bf16 ture", "config-key"),
+        ("--max_completion_length None", "config-key"),
+        ("--learning_rate 1e-6,", "config-key"),
+        ("--bf16 True --learning_rate 1e-6 --save_steps 0.5 --seed $SEED --scale_rewards batch", ""),
+    ],
+)
+def test_a_switch_or_a_number_takes_no_other_text(project, flags, said):
+    assert judge(project, train(1, flags)).said == said
+
+
 def test_a_config_file_gives_defaults_lines_and_variables(project):
     project.write("a.yaml", "num_generations: 8\nper_device_train_batch_size: 3\nenv:\n  NCCL_DEBUG: INFO\n")
     verdict = judge(project, train(2, "--config a.yaml"))

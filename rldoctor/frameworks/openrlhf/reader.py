@@ -75,11 +75,13 @@ def active_roles(settings: Settings) -> list[str] | Value[object]:
     keys = ("algo.kl.init_coef", "algo.advantage.estimator", "reward.remote_url", "train.agent_func_path")
     if unknown := next((value for key in keys[:2] if (value := settings.raw(key)) and value.value is None), None):
         return unknown
+    # A fork that names no reward model has rewards of its own.
+    is_rewarded = settings.release.source and not settings.text("reward.model_name_or_path")
     has = {
         "actor": True,
         "ref": settings.release.before("0.6") or (known(settings.number(keys[0])) or 0) > 0,
         "critic": known(settings.text(keys[1])) in ("gae", None),
-        "reward": not any(value and value.value != "" for value in map(settings.text, keys[2:])),
+        "reward": not (is_rewarded or any(value and value.value != "" for value in map(settings.text, keys[2:]))),
     }
     return [role for role in ROLES if has[role]]
 

@@ -1,7 +1,8 @@
 """Flags and a `--config` file, as TrlParser reads them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rldoctor.plugin import Argument, InputError, JobPath, Origin, PathUse, Value
 from rldoctor.plugin.readers import (
@@ -10,6 +11,8 @@ from rldoctor.plugin.readers import (
     KeyFinder,
     Launch,
     Refusal,
+    as_boolean,
+    converted,
     flag_values,
     is_abbreviation,
     read_config,
@@ -29,6 +32,7 @@ RENAMED = {
     "rloo_k": "num_generations",
     "response_length": "max_completion_length",
 }
+_ALSO_TAKE_WORDS = ("include_num_input_tokens_seen", "scale_rewards")
 
 
 @dataclass
@@ -66,6 +70,19 @@ def parse(
                 refusals.append(finder.refuse(key, origin, parsed.given, str, file_doubt))
     parsed.refusals += list(filter(None, refusals))
     return parsed
+
+
+def wrong_types(launch: Launch, defaults: Mapping[str, Any], doubt: str) -> Iterator[Refusal]:
+    """Find the flags that are given other text than the switch or number that their default shows them to take."""
+    for flag in Flags(launch.arguments):
+        default = defaults.get(flag.name)
+        if isinstance(default, int | float) and flag.name not in _ALSO_TAKE_WORDS and flag.values:
+            word, is_switch = flag.values[0], isinstance(default, bool)
+            value = Value(word.text, flag.origin)
+            parsed = as_boolean(value) if is_switch else converted(value, float, "a number")
+            if parsed.value is None and not (word.why_unknown or word.text.isspace()):
+                wanted = "true or false" if is_switch else "a number"
+                yield Refusal(flag.origin, f"takes {wanted}, and not {word.text!r}", "", doubt, f"Give it {wanted}.")
 
 
 def _is_key(name: str, keys: Collection[str]) -> bool:

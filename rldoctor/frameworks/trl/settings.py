@@ -20,7 +20,7 @@ from rldoctor.plugin.readers import (
 
 from .cli import PASSES_FLAGS_SINCE, is_launchers
 from .keys import CONFIGS, TRL
-from .parser import RENAMED, Parsed, parse
+from .parser import RENAMED, Parsed, parse, wrong_types
 from .usercode import ParserUse, UserCode
 
 _UNSLOTH_DECIDES = ("per_device_train_batch_size", "per_device_eval_batch_size", "use_vllm")
@@ -117,17 +117,21 @@ class SettingsReader:
         if use.foreign:
             flag_doubt = file_doubt = None
         parsed = parse(self._launch, self._launch.arguments, finder, flag_doubt=flag_doubt, file_doubt=file_doubt)
-        hides_config = use.foreign and CONFIGS[self._program] not in use.trl_classes
+        if flag_doubt is not None and not use.lenient_flags:
+            base = self._defaults(())  # TRL leaves some of transformers' switches at None
+            inherited = {key: base.get(key, one) for key, one in defaults.items() if key not in use.own_fields}
+            parsed.refusals += wrong_types(self._launch, inherited, doubt)
+        hides_config = (use.foreign or use.has_copy) and CONFIGS[self._program] not in use.trl_classes
         own = {key: value for key, value in use.own_fields.items() if value or key in defaults}
         settings = Settings(
             self._trl.release,
             self._program,
             self._launch.origin,
-            {**own, **parsed.given},
+            {**own, **parsed.given, **({} if hides_config else use.changed)},
             defaults,
             refusals=tuple(parsed.refusals),
             unseen=parsed.unseen,
-            own_defaults="the script's own code, which was not read, may have other defaults" if hides_config else "",
+            own_defaults="the script's own config class may have other defaults" if hides_config else "",
         )
         return settings, parsed
 

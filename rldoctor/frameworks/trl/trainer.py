@@ -66,7 +66,7 @@ def read_script(launch: Launch, installed: Installed) -> Process | None:
     found = installed.entry_file(launch) if launch.kind == "module" else None
     file = os.path.relpath(found, launch.command.cwd) if found and launch.command.cwd else source_file(launch)
     text = _script_text(launch, file)
-    code = _user_code(text, file, launch) if text and re.search(r"\btrl\b", text) else None
+    code = _user_code(text, file, launch, installed) if text and re.search(r"\btrl\b", text) else None
     if code and code.program:
         return _trainer(launch, *SettingsReader(launch, code.program, installed).of_user_script(code), code)
     spelt = {word.text.partition("=")[0] for word in launch.arguments}
@@ -87,9 +87,9 @@ def _script_text(launch: Launch, file: str) -> str | None:
         return None
 
 
-def _user_code(text: str, file: str, launch: Launch) -> UserCode | None:
+def _user_code(text: str, file: str, launch: Launch, installed: Installed) -> UserCode | None:
     try:
-        return UserCode(parse_python(text, file), file, launch)
+        return UserCode(parse_python(text, file), file, launch, installed.own_folders(launch))
     except InputError:
         return None
 

@@ -1,15 +1,18 @@
 """What a user's training script says of its TRL settings, short of running it."""
 
 import ast
+import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from rldoctor.plugin import Origin, Value, known
+from rldoctor.plugin import InputError, Origin, Value, known, shown
 from rldoctor.plugin.readers import (
+    TRAINING_ARGUMENTS,
     Flags,
     Given,
     Launch,
@@ -21,7 +24,9 @@ from rldoctor.plugin.readers import (
     last_name,
     literal,
     literal_or_none,
+    module_file,
     options,
+    read_python,
 )
 
 from .keys import CONFIGS, TRAINERS, TRL_CLASSES
@@ -41,6 +46,10 @@ class ParserUse:
     own_fields: Given = field(default_factory=dict)
     # Classes from other files, whose fields and defaults we can't see.
     foreign: list[str] = field(default_factory=list)
+    # One of them is built on transformers' TrainingArguments, as a copy of TRL's config is.
+    has_copy: bool = False
+    # The fields that their own methods assign to.
+    changed: Given = field(default_factory=dict)
     lenient_flags: bool = False
     lenient_file: bool = False
 
@@ -52,8 +61,12 @@ def _always_runs(node: ast.Try | ast.If) -> bool:
 
 
 class UserCode:
-    def __init__(self, tree: ast.Module, file: str, launch: Launch) -> None:
-        self.file = file
+    """One of the project's files. `folders` are where it imports the others from."""
+
+    def __init__(self, tree: ast.Module, file: str, launch: Launch, folders: Sequence[str]) -> None:
+        self._path = launch.command.resolve(file) or file
+        self.file = shown(file) if os.path.isabs(file) else file
+        self._launch, self._folders = launch, folders
         self._tree = tree
         self._arguments = launch.arguments
         self._traced = Traced(launch)
@@ -120,11 +133,13 @@ class UserCode:
             return None
         use = ParserUse()
         for call in calls:
+            if (home := self._home(call.func)) not in ("trl", "transformers"):
+                use.foreign.append(home)  # a parser of its own may take anything
             listed = call.args[0] if call.args else keyword(call, "dataclass_types")
             for node in listed.elts if isinstance(listed, ast.Tuple | ast.List) else [listed] if listed else []:
                 self._add_class(node, use, depth=0)
         config = CONFIGS[self.program or ""]
-        if config not in use.trl_classes and (self.config_calls or not use.foreign):
+        if config not in use.trl_classes and (self.config_calls or not (use.foreign or use.has_copy)):
             return None
         for option in options(self._tree):
             use.own_fields |= dict.fromkeys(map(flag_name, option.flags))
@@ -163,11 +178,7 @@ class UserCode:
 
     def later_changes(self, keys: Collection[str]) -> Given:
         """The keys that the script assigns to, as in `args.use_vllm = False`, each with an unknown value."""
-        changed: Given = {}
-        for node in self._nodes:
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in keys:
-                origin = Origin(node.attr, self.file, node.lineno)
-                changed[node.attr] = Value(None, origin, f"{self.file}:{node.lineno} assigns to it")
+        changed = {key: value for key, value in self._assigned(self._nodes).items() if key in keys}
         for call in self._calls:
             if last_name(call.func) in ("replace", "set_defaults"):
                 for name in (word.arg for word in call.keywords if word.arg and word.arg in keys):
@@ -178,6 +189,11 @@ class UserCode:
                 if name in keys:
                     changed[name] = Value(None, Origin(name, self.file, node.lineno), f"{self.file} may add that flag")
         return changed
+
+    def _assigned(self, nodes: Iterable[ast.AST]) -> Given:
+        stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+        origins = (Origin(node.attr, self.file, node.lineno) for node in stores)
+        return {at.setting: Value(None, at, f"{at.file}:{at.line} assigns to it") for at in origins}
 
     def exports(self) -> dict[str, Value[str]]:
         """What it puts into `os.environ`."""
@@ -224,18 +240,34 @@ class UserCode:
 
     def _trl_name(self, node: ast.expr) -> str:
         """TRL's own name for what the expression refers to; empty if that isn't TRL's."""
+        if self._home(node) != "trl":
+            return ""
+        return node.attr if isinstance(node, ast.Attribute) else self._imports[last_name(node)][1]
+
+    def _home(self, node: ast.expr) -> str:
+        """The package that the expression comes from."""
         root = node
         while isinstance(root, ast.Attribute):
             root = root.value
-        if root is not node:
-            return last_name(node) if last_name(root) == "trl" else ""
-        module, name = self._imports.get(last_name(node), ("", ""))
-        return name if module.partition(".")[0] == "trl" else ""
+        return self._imports.get(last_name(node), [""])[0].partition(".")[0] if root is node else last_name(root)
+
+    def _source_of(self, name: str) -> "UserCode | None":
+        """The project's file from which it imports the name, where it does so once."""
+        imports = (node for node in self._nodes if isinstance(node, ast.ImportFrom))
+        found = [node for node in imports for alias in node.names if (alias.asname or alias.name) == name]
+        if len(found) != 1:
+            return None
+        beside = os.path.join(self._path, *[".."] * found[0].level)
+        file = module_file(found[0].module or "", [os.path.normpath(beside)] if found[0].level else self._folders)
+        try:
+            return UserCode(read_python(Path(file)), file, self._launch, self._folders) if file else None
+        except InputError:
+            return None
 
     def _add_class(self, node: ast.expr, use: ParserUse, depth: int) -> None:
         name = self._trl_name(node)
         definition = self._classes.get(last_name(node)) if isinstance(node, ast.Name) and depth < 8 else None
-        if definition:
+        if definition and all("dataclass" in ast.unparse(one) for one in definition.decorator_list):
             for base in definition.bases[:4]:
                 self._add_class(base, use, depth + 1)
             for key, default in field_nodes(definition):
@@ -243,9 +275,17 @@ class UserCode:
             # A field's metadata may give it further flags.
             texts = (str(inner.value) for inner in ast.walk(definition) if isinstance(inner, ast.Constant))
             aliases = (flag_name(text) for text in texts if re.fullmatch(r"--?[\w-]+", text))
-            use.own_fields = dict.fromkeys(aliases) | use.own_fields
+            nested = (last_name(inner.target) for inner in ast.walk(definition) if isinstance(inner, ast.AnnAssign))
+            use.own_fields = dict.fromkeys((*aliases, *nested)) | use.own_fields
+            use.changed |= self._assigned(ast.walk(definition))
+        elif definition:
+            use.foreign.append(definition.name)
         elif name in TRL_CLASSES:
             use.trl_classes.append(name)
+        elif last_name(node) == TRAINING_ARGUMENTS and self._home(node) == "transformers":
+            use.has_copy = True
+        elif not name and depth < 8 and isinstance(node, ast.Name) and (other := self._source_of(node.id)):
+            other._add_class(ast.Name(self._imports[node.id][1]), use, depth + 1)
         else:
             use.foreign.append(last_name(node))
 

@@ -46,8 +46,10 @@ def has_critic(settings: Settings) -> Value[bool] | None:
 def _is_verl(launch: Launch) -> bool:
     if runs(launch, *STANDARD, *SEPARATE):
         return True
-    trains = sum(word.text.lstrip("+").startswith(f"{ACTOR}.") for word in launch.arguments)
-    return launch.kind != "program" and trains > 0
+    keys = [word.text.lstrip("+") for word in launch.arguments]
+    sections = {key.partition(".")[0] for key in keys}
+    trains = any(key.startswith(f"{ACTOR}.") for key in keys) or {"actor_rollout_ref", "algorithm"} <= sections
+    return launch.kind != "program" and trains
 
 
 def _engine(launch: Launch, settings: Settings) -> Engine | None:

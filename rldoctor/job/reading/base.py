@@ -54,10 +54,15 @@ class Installed:
 
     def own_code(self, launch: Launch, framework: Path | None = None) -> tuple[str, ...]:
         """List the entry point and the project's modules that it imports, but for those in the framework's folder."""
-        project = [folder for folder in self.folders(launch) if not _LIBRARIES.search(folder)]
-        # A project is often installed as editable, and then found from its root too.
-        project += filter(None, [launch.command.cwd])
-        return own_code(self.entry_file(launch), project, str(framework) if framework else None)
+        return own_code(self.entry_file(launch), self.own_folders(launch), str(framework) if framework else None)
+
+    def own_folders(self, launch: Launch) -> list[str]:
+        """List the folders that hold the project's own modules."""
+        # A project is often installed as editable, and then found from its root or from above its entry point too.
+        cwd, entry = launch.command.cwd, self.entry_file(launch)
+        above = [str(folder) for folder in Path(entry).parents if folder.is_relative_to(cwd)] if entry and cwd else []
+        on_path = [folder for folder in self.folders(launch) if not _LIBRARIES.search(folder)]
+        return [*on_path, *filter(None, [cwd]), *above[1:]]
 
     def definitions(self, source: Source, launch: Launch, assume: str | None = None) -> Definitions:
         folders = first_folders(launch)

@@ -55,8 +55,7 @@ def models_are_named(job: Subject) -> Faults:
     if "reward" in _roles(job):
         needed["reward.model_name_or_path"] = f"a reward model, or {job.settings.spell('reward.remote_url')}"
     for key, what in needed.items():
-        # Forks bring rewards by flags of their own.
-        is_fork = key.startswith("reward") and (job.release.source or job.settings.own_rules)
+        is_fork = key.startswith("reward") and job.settings.own_rules  # it may bring rewards by flags of its own
         if not (job.is_set(key) or job.settings.refusals or is_fork):
             flag = job.settings.spell(key)
             evidence = [mention(job.process.origin, f"{flag} is not given")]
@@ -179,7 +178,8 @@ def samples_per_prompt(job: Subject) -> Faults:
     """Estimators that compare samples, and dynamic filtering, get more than one a prompt."""
     estimator, filters = job.text(ESTIMATOR) or "", job.on("algo.dynamic_filtering_enable")
     if (estimator in _GROUPED or filters) and job.size(SAMPLES) == 1:
-        refused = filters or job.release.since(_GROUPED[estimator])
+        asserted = _tests(r"n_samples_per_prompt > 1", _GROUPED.get(estimator, "0"), under=f"__name__|'{estimator}'")
+        refused = filters or job.does(asserted)
         what = estimator if estimator in _GROUPED else "Dynamic filtering"
         outcome = "OpenRLHF refuses a single one" if refused else "a single one teaches nothing"
         message = f"{what} compares the samples of each prompt, and {outcome}."
