@@ -16,6 +16,10 @@ _PACKAGE = re.compile(r"-packages/(\w+)/")
 # These only carry calls between the packages that matter.
 _PLUMBING = ("ray", "torch", "hydra", "pydantic", "uvloop", "click")
 _LOOKUPS = {"AttributeError": ("__getattr__", "__getattribute__"), "KeyError": ("__getitem__",)}
+_REFUSALS = ("ValueError", "TypeError", "AssertionError", "KeyError", "IndexError")
+_DECORATOR = re.compile(r"_?(?:inner|wrap|decorate)\w*|_call_impl")
+# These take no data: what fails in them was handed over earlier.
+_ENTRIES = ("train", "fit", "main", "run", "<module>")
 
 
 @functools.cache
@@ -55,6 +59,14 @@ def is_users_fault(raised: Raised) -> bool:
     runners = {*_RUNNERS, *(each.module for each in frameworks().values())}
     below = _up_to_the_lookup(raised)[raised.frames.index(frame) + 1 :]
     return not any(runners.intersection(each.file.rpartition("-packages/")[2].split("/")) for each in below)
+
+
+def is_refused_call(raised: Raised) -> bool:
+    """Whether a library's function that the user's code called, with arguments, found fault with them at once."""
+    frame = users_frame(raised)
+    below = raised.frames[raised.frames.index(frame) + 1 :] if frame else []
+    called = [each.function for each in below if not _DECORATOR.fullmatch(each.function)]
+    return raised.name in _REFUSALS and len(called) == 1 and called[0] not in _ENTRIES
 
 
 def packages_of(raised: Raised | None) -> list[str]:

@@ -15,7 +15,8 @@ _PHASE_OF_CODE = {
     Phase.WEIGHT_SYNC: r"init_communicator|update_(?:weight|named_param|params)|to_vllm|sync_\w*weights"
     r"|weight_transfer",
     Phase.START_UP: r"init_(?:model|worker|device|process_group|distributed)|from_pretrained|load_model"
-    r"|engine_startup|rendezvous|^__post_init__$|parse_args|initialize_kv_cache|launch_server|_build_rollout",
+    r"|engine_startup|rendezvous|^__post_init__$|parse_args|initialize_kv_cache|launch_server|_build_rollout"
+    r"|_move_model_to_device|prepare_deepspeed|^prepare_model$",
     Phase.ROLLOUT: r"generate|execute_model|rollout$|^_?sample$|compute_score|_rewards?$",
     Phase.UPDATE: r"backward|compute_loss|training_step|optimizer_step|log_prob"
     r"|train_batch|_inner_training_loop",

@@ -8,13 +8,16 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from .events import UNKNOWN, Event, Grade
-from .origins import is_users
+from .events import UNKNOWN, USER_CODE, Event, Grade
+from .origins import is_refused_call, is_users
 from .signatures import Match, Rule, captures
 
 
 def name_by_place(event: Event, rules: Sequence[Rule]) -> None:
-    """Give an unknown exception the cause of its innermost known place, below the user's own code."""
+    """Give an unknown exception the cause of its innermost known place, below the user's own code.
+
+    With no such place, it is the user's if the very function that their code called has refused its arguments.
+    """
     if event.cause != UNKNOWN or event.grade is not Grade.UNMATCHED or not event.raised:
         return
     placing = [rule for rule in rules if rule.signature.raised_at]
@@ -24,3 +27,5 @@ def name_by_place(event: Event, rules: Sequence[Rule]) -> None:
                 values = {"problem": event.error_in_full, **captures(found)}
                 event.cause, event.match = rule.cause.id, Match(rule, event.line, values, event.line.message)
                 return
+    if is_refused_call(event.raised):
+        event.cause = USER_CODE

@@ -142,7 +142,9 @@ def _contests(earlier: Event, root: Event) -> bool:
 
 def _dies_again(root: Event, death: Event, later: Event) -> bool:
     """Whether the process that died does so a second time, of something else: the file may hold several runs."""
-    is_same_process = later.file is death.file and later.line.process == death.line.process
+    # A rank marks its lines only once it has joined its group, which it can't do after its program has died.
+    has_joined_since = death.line.writer is Writer.UNNAMED and later.line.writer is Writer.RANK
+    is_same_process = later.file is death.file and (has_joined_since or later.line.process == death.line.process)
     is_own_death = later.force is Force.FATAL and later.is_known and later.is_own_error
     is_unrelated = later.cause != root.cause and root.cause not in later.symptom_of and later.role is not Role.MISSING
     return is_same_process and later.line.index > death.line.index and is_own_death and is_unrelated

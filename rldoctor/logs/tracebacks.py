@@ -18,6 +18,7 @@ _ANY_EXCEPTION = re.compile(r"(?:(?:[\w<>]+\.)+\w+|[A-Z][a-z]+[A-Z]\w*)(?::(?: |
 _REMOTE_CALL = re.compile(r"ray::[\w.]+\(\) \(pid=")
 _HEADING = "Traceback (most recent call last)"
 _LINKS = ("During handling of the above exception", "The above exception was the direct cause")
+_NEW_MATTER = ("wandb:", "Exception ignored")
 _LONGEST_MESSAGE = 12
 
 
@@ -143,7 +144,7 @@ class _Collector:
             return
         first = self._raised.lines[0]
         is_new_record = line.level != first.level or (line.is_stamped and not first.is_stamped)
-        if is_new_record or line.message.startswith("wandb:") or len(self._raised.lines) > _LONGEST_MESSAGE:
+        if is_new_record or line.message.startswith(_NEW_MATTER) or len(self._raised.lines) > _LONGEST_MESSAGE:
             self._close()
         else:
             self._raised.lines.append(line)

@@ -184,6 +184,12 @@ def test_a_process_that_dies_twice_leaves_doubt():
     assert (root.cause, root.confidence) == ("gpu-oom", "medium")
 
 
+def test_a_rank_that_dies_after_its_program_did_leaves_doubt_but_two_ranks_do_not():
+    later = traceback(DISK_FULL, "[rank1]: ")
+    assert root_of(traceback(GPU_OOM), later).confidence == "medium"
+    assert root_of(traceback(GPU_OOM, "[rank0]: "), later).confidence == "high"
+
+
 FRESH_BAR = "  0%|          | 0/100 [00:00<?, ?it/s]\n"
 
 

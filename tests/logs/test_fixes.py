@@ -164,3 +164,25 @@ def test_a_stray_space_is_told_from_an_unknown_flag():
     error = "ValueError: Some specified arguments are not used by the HfArgumentParser: {}\n"
     assert "stray space" in root_of(error.format(["--", "max_steps", "5"])).fix
     assert "stray space" not in root_of(error.format(["--max_step", "5"])).fix
+
+
+def test_a_tensor_that_no_gpu_could_hold_needs_no_smaller_batch():
+    assert "its shape" in root_of(traceback(GPU_OOM.replace("3.50", "9000.25"), file=VERL)).fix
+    assert "its shape" not in root_of(traceback(GPU_OOM.replace("3.50", "90.25"), file=VERL)).fix
+
+
+def test_a_model_that_does_not_fit_as_training_begins_needs_no_smaller_batch():
+    file = "/env/site-packages/transformers/trainer.py"
+    assert root_of(oom("_move_model_to_device", file)).phase == "start-up"
+    assert root_of(oom("training_step", file)).phase == "update"
+
+
+@pytest.mark.parametrize(("column", "advice"), [("train", "one split already"), ("prompt", "are ['text']")])
+def test_a_missing_column_is_told_from_a_split(column, advice):
+    error = f"KeyError: \"Column {column} not in the dataset. Current columns in the dataset: ['text']\""
+    assert advice in root_of(traceback(error)).fix
+
+
+def test_an_errors_own_advice_ends_where_the_next_message_begins():
+    error = "ValueError: The quux is odd. Please set it to an even number\nException ignored in: <function close>"
+    assert root_of(traceback(error)).fix.endswith("an even number")

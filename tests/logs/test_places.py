@@ -59,3 +59,12 @@ def test_an_attribute_or_a_key_that_is_not_there_is_the_fault_of_the_code_that_a
     assert cause_of(raised(lacking, script, module)) == "user-code"
     assert cause_of(raised("KeyError: 'length'", script, batch)) == "user-code"
     assert cause_of(raised(lacking, script, (TRAINER, "score"), module)) == "package-mismatch"
+
+
+def test_arguments_that_a_library_refuses_at_once_are_the_fault_of_the_call():
+    script, error = ("/work/train.py", "<module>"), "ValueError: the scores are odd"
+    decorator = ("/usr/lib/python3.11/contextlib.py", "inner")
+    root = root_of(raised(error, script, decorator, (TRAINER, "step")))
+    assert (root.cause, root.confidence, root.location) == ("user-code", "medium", "/work/train.py:12")
+    assert cause_of(raised(error, script, (TRAINER, "train"))) == "unknown"
+    assert cause_of(raised(error, script, (TRAINER, "step"), (TRAINER, "score"))) == "unknown"
