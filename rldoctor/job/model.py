@@ -272,6 +272,8 @@ class Job:
     other_ports: frozenset[int] = frozenset()
     # The script runs `ray get-auth-token`, or something else that names Ray's token.
     handles_ray_token: bool = False
+    # It hands `ray start` to a program that we don't follow, such as ssh.
+    adds_ray_nodes: bool = False
     # Set where our own reader broke or ran out of time on the command or script.
     unread_because: str | None = None
     # For a job file, whose job never runs on this machine, its kind: "a SkyPilot task".

@@ -16,6 +16,7 @@ from .jobfiles import JobFile, read_job_file
 from .launchers import launches
 from .manual import default_python
 from .model import Job, Process, Role
+from .pieces import with_holes
 from .reading.base import Installed, launched
 from .reading.project import rival_copy
 from .shell import Script, read_command, read_script
@@ -24,6 +25,7 @@ from .values import Environment
 from .wiring import connected
 
 MOST_PROGRAMS = 100
+_REMOTE_SHELLS = ("ssh", "sshpass", "pdsh", "pssh", "mpirun", "mpiexec")
 _ONLY_PRINTS = ("--help", "-h", "--cfg")  # the last is Hydra's
 
 
@@ -124,6 +126,8 @@ def _job(everything: list[Process], fallback: str) -> Job:
     roles = [Role.TRAINER, Role.SERVER, Role.OTHER, Role.RAY]
     main = min(kept, key=lambda process: roles.index(process.role)).program if kept else None
     words = (word for process in others if process.program for word in process.program.arguments)
+    remote = (one.program for one in others if one.program and one.program.target.basename in _REMOTE_SHELLS)
+    sent = (with_holes(word.as_text()) for program in remote for word in program.arguments)
     return Job(
         tuple(connected(kept)),
         (main and main.python) or fallback,
@@ -131,6 +135,7 @@ def _job(everything: list[Process], fallback: str) -> Job:
         container=main.container if main else None,
         other_ports=frozenset(number for process in others for number in _numbers_of_background(process)),
         handles_ray_token=any(re.search("auth.token", word.text) for word in words),
+        adds_ray_nodes=bool(re.search(r"\bray start\b", " ".join(sent))),
     )
 
 

@@ -33,6 +33,6 @@ def known_nodes(trainer: Subject, head: Process | None) -> int | None:
     """How many nodes the cluster has, where nothing outside the script can add one."""
     allotted = trainer.process.env.get("SLURM_JOB_NUM_NODES")
     allocation = as_integer(allotted).value if allotted else None
-    if allocation is None and ray_workers(trainer, head):
+    if allocation is None and (ray_workers(trainer, head) or trainer.context.job.adds_ray_nodes):
         raise Inapplicable
     return allocation

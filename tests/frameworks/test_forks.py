@@ -63,6 +63,14 @@ def test_a_rule_applies_to_a_checkout_only_where_its_source_holds_it(project, ve
     assert all(finding.evidence[-1].file == "verl/trainer/ppo/ray_trainer.py" for finding in verdict.found("fail"))
 
 
+@pytest.mark.parametrize(("name", "said"), [("vLLMRollout", "config-key"), ("JudgeRollout", "")])
+def test_an_assertion_in_a_class_that_a_fork_added_does_not_count(project, name, said):
+    check_out(project, "")
+    test = "assert not (not config.enforce_eager and config.free_cache_engine)"
+    project.write("verl/workers/rollout/vllm_rollout/vllm_rollout_spmd.py", f"class {name}:\n  def a(s):\n    {test}")
+    assert project.judge(f"{JOB} +{R}.enforce_eager=False +{R}.free_cache_engine=True").said == said
+
+
 def test_an_editable_install_is_a_checkout_whatever_its_version(project):
     check_out(project, trainer("pass"), "0.4.1", "fork/verl")
     python = interpreter_with(project.folder / "site", {"verl": str(project.folder / "fork/verl")}, verl="0.4.1")

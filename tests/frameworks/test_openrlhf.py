@@ -162,3 +162,9 @@ def test_a_fork_that_names_no_reward_model_needs_no_gpus_for_one(project, model,
 def test_flags_that_differ_between_branches_may_hold_any_other(project, rest, said):
     choice = f"if grep -q x y; then more='--seed 1{rest}'; else more='--seed 2{rest}'; fi"
     assert project.judge(f"{choice}\n{OLD} --train_batch_size 6 $more", openrlhf="0.8.5").said == said
+
+
+@pytest.mark.parametrize(("sent", "said"), [("ray start --address a:6379", ""), ("ray stop", "ray-resources?")])
+def test_nodes_that_join_by_ssh_may_bring_the_gpus(project, sent, said):
+    script = f'ray start --head --num-gpus 2\nssh $NODE "cd $WORK; {sent}"\n{OLD}'
+    assert project.judge(script, openrlhf="0.8.5").said == said

@@ -16,7 +16,10 @@ _WORKERS = ("workers/fsdp_workers.py", "workers/megatron_workers.py", "workers/e
 _VLLM = ("workers/rollout/vllm_rollout/vllm_*.py",)
 # Which of these runs depends on the vLLM that is installed.
 _in_workers = partial(
-    Behaviour, tuple(f"workers/rollout/vllm_rollout/vllm_rollout{end}.py" for end in ("", "_spmd")), in_each=True
+    Behaviour,
+    tuple(f"workers/rollout/vllm_rollout/vllm_rollout{end}.py" for end in ("", "_spmd")),
+    in_each=True,
+    within="vLLMRollout",
 )
 _ROLLOUT_CONFIG = ("workers/config/rollout.py",)
 

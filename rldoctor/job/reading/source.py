@@ -35,6 +35,8 @@ class Behaviour:
     replaced_by: str | None = None
     # Any one of the files may be the one that runs, so each that exists must show it.
     in_each: bool = False
+    # The class that runs, where a fork may keep an old copy of its code in another class of the same file.
+    within: str = ""
 
     def find(self, release: Release, own_code: Sequence[str] = ()) -> Evidence | bool:
         """Find the line that shows it. Where the version decides, say only whether the release has it."""
@@ -49,7 +51,7 @@ class Behaviour:
         return next(filter(None, found), False)
 
     def _line_in(self, file: Path) -> Evidence | None:
-        for line, text, conditions in _statements(text_of(file)):
+        for line, text, conditions in _statements(text_of(file), self.within):
             if re.search(self.statement, text) and all(re.search(self.under, one) for one in conditions):
                 return Evidence(f"its own source has: {text[:120]}", shown(str(file)), line)
         return None
@@ -71,7 +73,7 @@ def mentions(word: str, folder: str | None, files: Iterable[str] = ()) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _statements(text: str) -> list[tuple[int, str, tuple[str, ...]]]:
+def _statements(text: str, within: str) -> list[tuple[int, str, tuple[str, ...]]]:
     """List each statement that can run, with its line and the conditions around it."""
 
     def walk(node: ast.AST, conditions: tuple[str, ...]) -> Iterator[tuple[int, str, tuple[str, ...]]]:
@@ -87,6 +89,8 @@ def _statements(text: str) -> list[tuple[int, str, tuple[str, ...]]]:
             elif isinstance(child, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr):
                 if not isinstance(child.value, ast.Constant):
                     yield child.lineno, ast.unparse(child), conditions
+            elif within and isinstance(child, ast.ClassDef) and child.name != within:
+                continue
             elif not (isinstance(child, ast.expr) or _is_switched_off(child, text)):
                 yield from walk(child, conditions)
 
