@@ -19,7 +19,8 @@ _REMOTE_CALL = re.compile(r"ray::[\w.]+\(\) \(pid=")
 _HEADING = "Traceback (most recent call last)"
 _LINKS = ("During handling of the above exception", "The above exception was the direct cause")
 _NEW_MATTER = ("wandb:", "Exception ignored")
-_LONGEST_MESSAGE = 12
+_PATH_END = re.compile(r"\.py:\d")
+_LONGEST_MESSAGE, _LONGEST_PATH = 12, 500
 
 
 class Frame(NamedTuple):
@@ -77,6 +78,7 @@ class _Collector:
         self._while_handling = False
         self._goes_on = False
         self._strays = 0
+        self._boxed_start = ""
 
     def feed(self, line: Line) -> None:
         message = line.message
@@ -85,7 +87,7 @@ class _Collector:
         if message.startswith(_LINKS):
             self._while_handling, self._goes_on, self._raised = message.startswith(_LINKS[0]), True, None
             self._add(line)
-        elif frame := _FRAME.match(message):
+        elif frame := self._match_frame(message):
             self._feed_frame(line, frame)
         elif self._is_source(line):
             self._add(line).code.add(line)
@@ -95,6 +97,17 @@ class _Collector:
             self._feed_heading(line)
         elif self._open and message:
             self._feed_other(line)
+
+    def _match_frame(self, message: str) -> re.Match[str] | None:
+        """Match a frame. rich wraps a long one over the lines of its box, inside the path or at a space."""
+        start, self._boxed_start = self._boxed_start or ("│ " if message.startswith("│ /") else ""), ""
+        if not start or not (part := message.strip("│ ")) or len(start) > _LONGEST_PATH:
+            return _FRAME.match(message)
+        is_in_path = not _PATH_END.search(start) or part[0].isdigit()
+        whole = f"{start}{part}" if is_in_path else f"{start} {part}"
+        frame = _FRAME.match(whole)
+        self._boxed_start = "" if frame else whole
+        return frame
 
     def _feed_frame(self, line: Line, frame: re.Match[str]) -> None:
         if self._raised and not self._goes_on:

@@ -1,5 +1,11 @@
 """An exception that no pattern knows is named by where it was raised."""
 
+import io
+
+import pytest
+from rich.console import Console
+from rich.traceback import Frame, Stack, Trace, Traceback
+
 from rldoctor.logs import explain_text
 from tests.logs.samples import NOVEL, caught, cause_of, prefixed, root_of, steps
 
@@ -68,3 +74,24 @@ def test_arguments_that_a_library_refuses_at_once_are_the_fault_of_the_call():
     assert (root.cause, root.confidence, root.location) == ("user-code", "medium", "/work/train.py:12")
     assert cause_of(raised(error, script, (TRAINER, "train"))) == "unknown"
     assert cause_of(raised(error, script, (TRAINER, "step"), (TRAINER, "score"))) == "unknown"
+
+
+@pytest.mark.parametrize("width", range(60, 110, 3))
+@pytest.mark.parametrize(("folder", "cause"), [("project", "user-code"), ("site-packages/trl", "unknown")])
+def test_a_frame_that_rich_wraps_keeps_its_path(tmp_path, width, folder, cause):
+    file = tmp_path / folder / "sampling_helpers.py"
+    file.parent.mkdir(parents=True)
+    file.write_text("go_on()\n" * 1240)
+    stack = Stack("FrobnicationError", "the quux is odd", frames=[Frame(str(file), 1234, "draw")])
+    console = Console(file=io.StringIO(), width=width)
+    console.print(Traceback(Trace([stack]), width=width))
+    root = root_of(console.file.getvalue())
+    assert (root.cause, root.location) == (cause, f"{file}:1234" if cause == "user-code" else None)
+
+
+def test_a_scripts_own_word_that_something_failed_gives_way_to_the_reason():
+    summary = raised("RuntimeError: training failed with exit code 1", ("/work/run_all.py", "<module>"))
+    missing = "ModuleNotFoundError: No module named 'math_verify'"
+    assert cause_of(caught(missing), summary) == "package-mismatch"
+    assert cause_of(caught(NOVEL), summary) == "unknown"
+    assert cause_of(caught(missing), steps(), summary) == "user-code"
