@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import importlib.util
 import os
@@ -11,7 +12,20 @@ import sys
 import tempfile
 from typing import Any
 
-from .rehearsal import confinement, data, devices, engines, events, files, frames, local_ray, models, services, trainers
+from .rehearsal import (
+    caught,
+    confinement,
+    data,
+    devices,
+    engines,
+    events,
+    files,
+    frames,
+    local_ray,
+    models,
+    services,
+    trainers,
+)
 from .rehearsal.failures import fail, standing_in
 from .rehearsal.hooks import silence, when_imported
 from .rehearsal.plan import Plan
@@ -23,6 +37,7 @@ _CACHES = ("TMPDIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTEN
 
 
 def main(arguments: dict[str, Any]) -> None:
+    __tracebackhide__ = True
     plan = Plan(**arguments)
     events.stage("start")
     # The imports make millions of objects that all live on, and the process is too brief to need them swept.
@@ -31,14 +46,13 @@ def main(arguments: dict[str, Any]) -> None:
         _set_the_scene(plan)
     try:
         _run(plan)
-    except SystemExit as ending:
-        if ending.code:
-            # A program may catch its error, print it and exit. argparse's own says more in print.
-            caught = ending.__context__
-            fail(caught if isinstance(caught, Exception) and type(caught).__module__ != "argparse" else ending)
     except BaseException as error:
-        fail(error)
-    events.stop("the program ended before it began to train")
+        if not isinstance(error, SystemExit) or error.code:
+            fail(caught.behind(error))
+    why = "ended with no RL step" if "step" in events.stages else "ended before it began to train"
+    if told := caught.last_word():
+        fail(told, doubt=f"the program caught an error, and {why}")
+    events.stop(f"the program {why}")
 
 
 def _set_the_scene(plan: Plan) -> None:
@@ -59,6 +73,7 @@ def _set_the_scene(plan: Plan) -> None:
         with open(path, "w", encoding="utf-8") as file:
             file.write(text)
     os.chdir(plan.cwd)
+    caught.watch()
     services.switch_off(plan)
     devices.pretend(plan)
     models.shrink(plan)
@@ -106,6 +121,8 @@ def _run(plan: Plan) -> None:
         runpy.run_module(plan.target, run_name="__main__", alter_sys=True)
         return
     path = plan.target if plan.kind == "script" else shutil.which(plan.target) or plan.target
+    if not os.path.exists(path):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     # Not runpy, which gives the script a relative __file__, and reads it past the overlay.
     sys.modules["__main__"] = module = type(sys)("__main__")
     module.__file__ = os.path.abspath(path)

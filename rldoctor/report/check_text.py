@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ..core.findings import Finding, Severity, Status
 from ..core.results import CheckReport, CheckResult, ProcessRow
-from ..core.text import count, duration, one_line, safe
+from ..core.text import count, duration, listing, one_line, safe
 from .markup import located, paint, wrap
 
 _STYLES = {
@@ -157,6 +157,7 @@ def _check_lines(check: CheckResult, id_width: int, view: _View) -> Iterator[str
 
 def _problems(checks: Sequence[CheckResult], severity: Severity, view: _View) -> Iterator[str]:
     """Render each finding of that severity, but only the first few of a long run with one cause."""
+    told: dict[object, str] = {}
     for check in checks:
         findings = (finding for finding in check.findings if finding.severity is severity)
         for cause, run in groupby(findings, key=lambda finding: finding.cause):
@@ -166,10 +167,21 @@ def _problems(checks: Sequence[CheckResult], severity: Severity, view: _View) ->
             if severity is Severity.WARN and view.folds_warnings:
                 yield title + view.dim(f": {count(len(alike), 'warning')}, which --verbose shows")
                 continue
+            # A later check often meets the same fault, as a rehearsal does.
+            tellers = {told.setdefault(_fault_at(finding), check.id) for finding in alike}
+            if check.id not in tellers and not view.verbose:
+                yield title + view.dim(safe(f": as {listing(sorted(tellers))} found, on the same line"))
+                continue
             shown = alike if view.verbose or len(alike) <= _MOST_ALIKE + 1 else alike[:_MOST_ALIKE]
             yield from ("\n".join([title, *_finding_lines(finding, view)]) for finding in shown)
             if len(shown) < len(alike):
                 yield title + view.dim(f": {len(alike) - len(shown)} more, which --verbose shows")
+
+
+def _fault_at(finding: Finding) -> object:
+    """The cause with its first line of Python. A line of a launch script may hold many faults."""
+    first = next(iter(finding.evidence), None)
+    return (finding.cause, first.file, first.line) if first and str(first.file).endswith(".py") else object()
 
 
 def _finding_lines(finding: Finding, view: _View) -> Iterator[str]:

@@ -14,6 +14,17 @@ parser.add_argument("--run_name")
 args = parser.parse_args()
 """
 READ = f"{PARSER}open(args.data)\n"
+# It tells of an error, and gives up later.
+GIVES_UP = """\
+import sys
+def main():
+    try:
+        {}
+    except Exception as error:
+        print("failed:", error)
+    {}
+sys.exit(main())
+"""
 REFUSED = """\
 import socket
 with socket.socket() as idle:
@@ -33,6 +44,10 @@ with socket.socket() as idle:
         ("python train.py --data gpu/train.json", READ, "path-missing"),
         ("python train.py --data a.json --run_name $(date +%s)", READ, "path-missing"),
         ("python -m train", "import sys\ntry:\n    {}['k']\nexcept KeyError:\n    sys.exit(1)", "user-code"),
+        ("python train.py", GIVES_UP.format("open('a.json')", "return 1"), "path-missing"),
+        ("python train.py", GIVES_UP.format("import heron", "print('bad'); raise OSError"), "package-mismatch"),
+        ("python train.py", GIVES_UP.format("import flash_attn", "[][0]"), "user-code"),
+        ("python gone.py", "", "path-missing"),
     ],
 )
 def test_the_jobs_own_error_fails(tmp_path, script, program, cause):
@@ -50,6 +65,9 @@ def test_the_jobs_own_error_fails(tmp_path, script, program, cause):
         ("python train.py", "input()", "asks for input"),
         ("python train.py", "import os\nos.abort()", "SIGABRT"),
         ("python train.py", "print('nothing to do')", "before it began to train"),
+        ("python train.py", GIVES_UP.format("import flash_attn", "raise OSError('1 failed')"), "a package for GPUs"),
+        ("python train.py", GIVES_UP.format("open('a.json')", "return 0"), "caught an error"),
+        ("git pull\npython gone.py", "", "an earlier step"),
         ("pip install heron-verify\npython train.py", "import heron_verify", "an earlier step"),
         ("python prepare.py\npython train.py --data a.json", READ, "an earlier step"),
         ("python train.py --data $(ls -t | head -1)", READ, "not known before the job runs"),

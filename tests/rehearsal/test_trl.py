@@ -273,6 +273,28 @@ def test_what_follows_training_is_read_and_not_run(tmp_path, warm, code, status)
     assert result.status == status and result.data["finished"], result
 
 
+WARMS_UP = """\
+from trl import SFTConfig, SFTTrainer
+texts = dataset.map(lambda row: {"text": row["answer"]}, remove_columns=dataset.column_names)
+first = SFTTrainer("./model", SFTConfig("warm"), train_dataset=texts)
+first.train()
+"""
+
+
+@pytest.mark.parametrize(
+    ("then", "said"),
+    [
+        ("first.save_model('model')", "a step of GRPOTrainer ran"),
+        ("assert first.state.log_history[0]['loss'] < 0.1", "its first training"),
+        ("__import__('transformers').AutoConfig.from_pretrained('warm/checkpoint-6')", "a checkpoint"),
+    ],
+)
+def test_a_warm_up_in_another_module_is_followed_to_the_rl_trainer(tmp_path, then, said):
+    stages = TRAIN.replace("config = ", f"{WARMS_UP}{then}\nconfig = ")
+    result = rehearse(tmp_path, project(train="import stages\n") | {"stages.py": stages}, job_python())
+    assert not causes(result) and said in result.summary, result
+
+
 def test_a_layer_sized_for_the_true_model_is_no_fault(tmp_path, warm):
     head = "import torch\ntorch.nn.Linear(4096, 1)(trainer.model.get_input_embeddings().weight)\ntrainer.train()"
     result = rehearse(tmp_path, project(("trainer.train()", head)), warm)

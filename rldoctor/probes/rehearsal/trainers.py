@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 import re
@@ -48,18 +49,24 @@ class Script:
 
     def end(self) -> None:
         """Called after the last step, its log and its evaluation."""
-        if _plan and _plan.framework is None:
+        if _plan and _plan.framework is None and not _awaited:
             events.finish(f"one step of {type(self.trainer).__name__} ran")
 
 
 _plan: Plan | None = None
 _choosers: list[Callable[[Any], Script | None]] = []
 _scripts: dict[int, Script] = {}
+_awaited: set[str] = set()
 
 
 def direct(chooser: Callable[[Any], Script | None]) -> None:
     """Have `chooser(trainer)` asked for each trainer's Script. It gives None for one that is not its framework's."""
     _choosers.append(chooser)
+
+
+def await_trainer(name: str) -> None:
+    """Say that the program has imported a framework's trainer, so that it goes on after others, such as a warm-up's."""
+    _awaited.add(name)
 
 
 def set_batch_sizes(trainer: Any, train: int, evaluate: int) -> None:
@@ -216,7 +223,14 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
         fail(error, doubt=f"its own code may need {script.lacking}" if is_doubtful else None)
     if not is_over:
         events.stop("its train() returned with no step that the rehearsal could follow")
+    excusers.append(functools.partial(_lacks_training, events.stages.count("trainer")))
     return result
+
+
+def _lacks_training(built: int, error: BaseException) -> str | None:
+    """Excuse a test of what a warm-up has learnt, until the next trainer is built."""
+    is_test = isinstance(error, (AssertionError, ZeroDivisionError)) and events.stages.count("trainer") == built
+    return "it may need the model that its first training gives" if is_test else None
 
 
 def _judge_learning(trainer: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 
 from rldoctor.probes import rehearsal
-from rldoctor.probes.rehearsal import engines, models
+from rldoctor.probes.rehearsal import engines, models, trainers
 from rldoctor.probes.rehearsal.devices import LOOPBACK, free_port
 
 # The job's own vLLM settings, where it has any, as they were before the rehearsal changed them.
@@ -19,6 +19,8 @@ copying = SimpleNamespace(is_on=False, mattered=False)
 
 
 def adapt_trainer(trainer_class: Any, plan: rehearsal.Plan) -> None:
+    trainers.await_trainer(trainer_class.__name__)
+
     @rehearsal.wrap(trainer_class, "__init__")
     def _(original: Any, trainer: Any, *given: Any, **named: Any) -> None:
         rehearsal.stage("trainer")

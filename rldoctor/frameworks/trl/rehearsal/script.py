@@ -54,12 +54,16 @@ class OneStep(trainers.Script):
     def _can_keep_batch(self) -> bool:
         """Whether the job has code of its own that may count on its batch, and that batch is cheap."""
         trainer, args = self.trainer, self.trainer.args
-        if self._following or self._plan.world_size != 1 or self._prompts.has_images:
+        if self._following or self._plan.world_size != 1 or self._has_too_few_rows:
             return False
-        row = next(rehearsal.rows_of(trainer.train_dataset, 1), None) if own_steps.has_own_code(trainer) else None
         completions = max(self._whole, args.per_device_train_batch_size * args.gradient_accumulation_steps)
-        layers = getattr(trainer.model.config.get_text_config(), "num_hidden_layers", 1)
-        return row is not None and not self._has_too_few_rows and completions * len(str(row)) * layers <= _MOST_WORK
+        return own_steps.has_own_code(trainer) and completions <= self._affordable()
+
+    def _affordable(self) -> int:
+        """Count the completions that a step can take in about a second."""
+        row = None if self._prompts.has_images else next(rehearsal.rows_of(self.trainer.train_dataset, 1), None)
+        layers = getattr(self.trainer.model.config.get_text_config(), "num_hidden_layers", 1)
+        return 0 if row is None else _MOST_WORK // (len(str(row)) * layers)
 
     def _shrink_batch(self) -> None:
         trainer, args = self.trainer, self.trainer.args
@@ -111,7 +115,7 @@ class OneStep(trainers.Script):
     def _groups_in_step(self) -> int:
         """Those of one rank, so that the rewards get as many completions as they will, if they are few."""
         dataset = self.trainer.train_dataset
-        groups = 1 if self._prompts.has_images else min(self._whole, _MOST_COMPLETIONS) // self._group
+        groups = min(self._whole, _MOST_COMPLETIONS, self._affordable()) // self._group
         return int(max(1, min(groups, len(dataset)) if hasattr(dataset, "__len__") else groups))
 
     def _count_rows(self) -> None:
