@@ -44,6 +44,17 @@ def test_one_fault_fits_a_screen_beside_all_else_and_verbose_folds_nothing():
     assert whole.count("sign 7") == 2
 
 
+@pytest.mark.parametrize(("file", "line", "times"), [("train.py", 3, 1), ("train.py", 4, 2), ("job.sh", 3, 2)])
+def test_a_fault_that_two_checks_find_on_one_line_of_python_is_told_once(file, line, times):
+    first, second = (
+        Finding("user-code", Severity.FAIL, "Trouble.", [Evidence("x", file, at)], "Mend it.") for at in (3, line)
+    )
+    report = CheckReport([result("code", "fail", first), result("rehearsal", "fail", second)])
+    assert render(report).count("Mend it.") == times
+    assert ("as code found" in render(report)) == (times == 1)
+    assert render(report, verbose=True).count("Mend it.") == 2
+
+
 def test_skips_are_folded_but_passes_say_what_was_proven():
     report = CheckReport([result("ports", "pass"), *(result(name, "skip") for name in ("gpus", "oom", "server"))])
     assert render(report, asked_for=["server"]).splitlines()[:3] == [
