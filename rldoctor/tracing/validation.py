@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -112,6 +113,17 @@ class Validation(Trace):
         first, *methods = name.split(".")
         self.call(reduce(self.attribute, methods, self.definition(first)), Call([config], {}, Place("", 0)))
 
+    @staticmethod
+    def override(raw: Any) -> Any:
+        """Convert an override's text as OmegaConf does, where it is plainly a switch, a number or a name."""
+        if not isinstance(raw, str):
+            return raw if isinstance(raw, int | float) else UNKNOWN
+        for convert in (lambda text: {"true": True, "false": False}[text.lower()], int, float):
+            with suppress(KeyError, ValueError):
+                return convert(raw)
+        is_name = re.fullmatch(r"[\w/][\w/.+-]*", raw) and raw.lower() not in ("yes", "no", "on", "off")
+        return raw if is_name else UNKNOWN
+
     def namespace(self, values: Mapping[str, Any]) -> Instance:
         """Make an object with these attributes. Dotted names make objects within it."""
         attributes = Table({key: value for key, value in values.items() if "." not in key})
@@ -125,11 +137,15 @@ class Validation(Trace):
         return {key: field.annotation for key, field in dataclass_fields(of).items()} if isinstance(of, Class) else {}
 
     def dataclass(self, name: str, values: Mapping[str, Any]) -> Any:
-        """Make the dataclass of that name, and those within it that dotted keys reach. Their `__post_init__` runs."""
-        arguments = {key: value for key, value in values.items() if "." not in key}
+        """Make the dataclass of that name, and those within it that dotted keys reach. Their `__post_init__` runs.
+
+        With a `_target_`, Hydra makes it, and within it only the sections that name their class in the same way.
+        """
+        arguments = {key: value for key, value in values.items() if "." not in key and key != "_target_"}
         for key, annotation in self.fields(name).items():
             if inner := _under(key, values):
-                arguments[key] = self.dataclass(re.sub(r"^Optional\[|\]$", "", annotation), inner)
+                named = inner.get("_target_") if "_target_" in values else re.sub(r"^Optional\[|\]$", "", annotation)
+                arguments[key] = self.dataclass(named.rpartition(".")[2], inner) if isinstance(named, str) else UNKNOWN
         return self.call(self.definition(name), Call([], arguments, Place("", 0)))
 
     def _parse(self, module: Module) -> ast.Module:

@@ -1,10 +1,11 @@
 """A framework's own validation is followed in its source, for what no rule of ours knows."""
 
+import re
 from textwrap import indent
 
 import pytest
 
-from tests.frameworks import slime_jobs, test_ms_swift
+from tests.frameworks import slime_jobs, test_forks, test_ms_swift
 from tests.frameworks.jobs import interpreter_with
 
 SLIME = """
@@ -178,3 +179,44 @@ def test_skyrls_nested_classes_and_its_validation_are_followed(project, keys, sa
     project.write("skyrl/train/config/config.py", SKYRL_CONFIG)
     project.write("skyrl/train/utils/utils.py", SKYRL_UTILS)
     assert project.judge(f"python -m skyrl.train.entrypoints.main_base {keys}").said == said
+
+
+VERL = """
+@dataclass
+class Optimiser:
+    style: str = "constant"
+    def __post_init__(self):
+        assert self.style in ["constant", "cosine"]
+
+@dataclass
+class ActorConfig:
+    optim: Optimiser = None
+    plain: Optimiser = None
+"""
+VERL_ACTOR = """  actor:
+    _target_: verl.workers.config.ActorConfig
+    optim: {_target_: verl.workers.config.Optimiser, style: constant}
+    plain: {style: constant}
+    strategy: fsdp
+    ppo_mini_batch_size: 8
+    ppo_micro_batch_size_per_gpu: null
+"""
+BUILDS = "actor = omega_conf_to_dataclass(config.actor_rollout_ref.actor)"
+
+
+@pytest.mark.parametrize(
+    ("builds", "override", "said"),
+    [
+        (BUILDS, "optim.style=linear", "config-key"),
+        (BUILDS, "optim.style=cosine", ""),
+        (BUILDS, "optim.style=$STYLE", ""),
+        (BUILDS, "plain.style=linear", ""),
+        ("", "optim.style=linear", ""),
+    ],
+)
+def test_verls_config_classes_are_made_as_hydra_makes_them(project, builds, override, said):
+    test_forks.check_out(project, "", "0.6.0")
+    project.write("verl/trainer/config/ppo_trainer.yaml", re.sub("  actor: .*\n", VERL_ACTOR, test_forks.CONFIG))
+    project.write("verl/workers/config/actor.py", f"from dataclasses import dataclass{VERL}")
+    project.write("verl/utils/config.py", builds)
+    assert project.judge(f"{test_forks.JOB} actor_rollout_ref.actor.{override}").said == said

@@ -1,8 +1,6 @@
 """Follow SkyRL's config classes and `validate_cfg`, where its source is in sight."""
 
-import re
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rldoctor.plugin import tracing
 from rldoctor.plugin.readers import Given, text_of
@@ -17,17 +15,6 @@ if TYPE_CHECKING:
 _FILES = ("train/config/config.py", "train/utils/utils.py", "utils/utils.py")
 
 
-def _parsed(raw: Any) -> Any:
-    """Convert an override's text as OmegaConf does, where it is plainly a switch, a number or a name."""
-    if not isinstance(raw, str):
-        return raw if isinstance(raw, int | float) else tracing.UNKNOWN
-    for convert in (lambda text: {"true": True, "false": False}[text.lower()], int, float):
-        with suppress(KeyError, ValueError):
-            return convert(raw)
-    is_name = re.fullmatch(r"[\w/][\w/.+-]*", raw) and raw.lower() not in ("yes", "no", "on", "off")
-    return raw if is_name else tracing.UNKNOWN
-
-
 def own_validation(skyrl: Subject) -> Faults:
     """SkyRL's config classes and `validate_cfg`, followed in its source, refuse nothing else."""
     only_in_training(skyrl)
@@ -39,8 +26,8 @@ def own_validation(skyrl: Subject) -> Faults:
     def start(trace: "Validation", given: Given) -> None:
         # The dataclasses know their own defaults, but for those that the job's subclasses change.
         defaults = {key: raw for key, raw in settings.defaults.items() if raw is not None or uses_hydra}
-        values = {key: None if raw is None else _parsed(raw) for key, raw in defaults.items()}
-        values |= {key: value and _parsed(value.value) for key, value in given.items()}
+        values = {key: None if raw is None else trace.override(raw) for key, raw in defaults.items()}
+        values |= {key: value and trace.override(value.value) for key, value in given.items()}
         values = {settings.spell(key): value for key, value in values.items()}
         trace.validate("validate_cfg", trace.namespace(values) if uses_hydra else trace.dataclass(ROOT_CLASS, values))
 

@@ -1,5 +1,5 @@
 """What verl itself demands of its settings."""
 
-from . import batches, layout, placement, values
+from . import batches, layout, placement, validation, values
 
-RULES = (*values.RULES, *layout.RULES, *batches.RULES, *placement.RULES)
+RULES = (*values.RULES, *layout.RULES, *batches.RULES, *placement.RULES, *validation.RULES)
