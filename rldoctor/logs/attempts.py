@@ -120,9 +120,9 @@ def _start_by_deaths(file: LogFile, failures: list[Event]) -> int:
     deaths = sorted(filter(_ended_the_program, failures), key=lambda event: event.line.index)
     start, programs = -1, set()
     for first, second in itertools.pairwise(event for event in deaths if event.role is not Role.REPORT):
-        programs.add(_program(first))
+        programs.add(program_of(first))
         between = [index for index in aborts if first.line.index < index < second.line.index]
-        is_another = _program(second) in programs and first.line.message != second.line.message
+        is_another = program_of(second) in programs and first.line.message != second.line.message
         if is_another and (between or ended_hydra(second)):
             start = max([first.last_line.index, *between]) + 1
     return start
@@ -143,7 +143,8 @@ def _start_by_interrupt(file: LogFile, failures: list[Event]) -> int:
     return stop + 1 if last.grade is Grade.CERTAIN or any("[00:00<" in bar.message for bar in bars) else -1
 
 
-def _program(event: Event) -> str:
+def program_of(event: Event) -> str:
+    """Name the file at which its traceback starts."""
     frames = event.traceback.frames if event.traceback else []
     return next((frame.file.rpartition("/")[2] for frame in frames if "runpy" not in frame.file), "")
 

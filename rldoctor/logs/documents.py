@@ -53,6 +53,8 @@ def _records(value: Any) -> Iterator[tuple[str, str]]:
     """Each with its time, if it has one. A record stays JSON, to be read like a line of a JSON log."""
     if isinstance(value, str):
         yield "", value
+    elif isinstance(value, list) and value and all(isinstance(item, dict) and "stream_name" in item for item in value):
+        yield "", "".join(str(item.get("data", "")) for item in value)  # Kaggle's, which are writes and not lines
     elif isinstance(value, list):
         yield from (record for item in value for record in _records(item))
     elif not isinstance(value, dict):

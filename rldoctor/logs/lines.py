@@ -24,7 +24,8 @@ _PREFIXES = {
     r"(?: +\d+)? [\w./+-]+:\d+\] ?(?:\[\d+/\d+\w*\] )?",
     "level": rf"(?:\[(?P<boxed_level>{_LEVEL})(?:[|:][^\]]{{0,60}})?\]:? ?(?:\[[\w./]+:\d+[\w:<>]{{0,40}}\] )?"
     rf"|(?:[\w.]+ - )?(?P<bare_level>{_LEVEL})(?: [\w./]+:\d+ -- | - (?:[\w.]+ - )?|:(?:[\w./]+:(?!//))? {{0,5}}| +))",
-    "task": r"(?: {0,4}(?=\d+:(?: |$))|\[default|\[\d+,)(?P<task_number>\d{1,6})(?:\](?:<std\w+>)?:|: ?)",
+    "task": r"(?: {0,4}(?=\d+:(?: |$))|\[default|\[\d+,(?:mpirank:)?)(?P<task_number>\d{1,6})"
+    r"(?:(?:,algo-\d+)?\](?:<std\w+>)?:|: ?)",
     "nccl": r"(?P<nccl_host>[\w.-]{1,80}):(?P<nccl_pid>\d+):\d+ \[\d+\] ",
     "kernel": rf"\[ *\d+\.\d{{6}}\] |(?:\[\w{{3}} )?(?P<kernel_time>(?:{'|'.join(_MONTHS)}) +\d+ {_CLOCK})"
     r"(?: \d{4}\] | (?P<kernel_host>\S+) kernel: )",

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..causes import Role
+from .attempts import program_of
 from .events import Event, Excuse, Force, Grade
 from .explanation import Ending
 from .force import is_side_work, says_it_carries_on
@@ -145,7 +146,8 @@ def _dies_again(root: Event, death: Event, later: Event) -> bool:
     # A rank marks its lines only once it has joined its group, which it can't do after its program has died.
     has_joined_since = death.line.writer is Writer.UNNAMED and later.line.writer is Writer.RANK
     is_same_process = later.file is death.file and (has_joined_since or later.line.process == death.line.process)
-    is_own_death = later.force is Force.FATAL and later.is_known and later.is_own_error
+    is_telling = later.is_known or program_of(later) == program_of(death) != ""
+    is_own_death = later.force is Force.FATAL and is_telling and later.is_own_error
     is_unrelated = later.cause != root.cause and root.cause not in later.symptom_of and later.role is not Role.MISSING
     return is_same_process and later.line.index > death.line.index and is_own_death and is_unrelated
 

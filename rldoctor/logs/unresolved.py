@@ -45,7 +45,9 @@ def _counts(event: Event, live: list[Event]) -> bool:
         return True
     if event.has_frames:
         return event.is_plain and is_last(event)
-    is_routine = event.line.writer is Writer.WORKER or (not event.match and is_in_training(event))
+    # A program does not indent its last words, as it does what a tool answered.
+    is_quoted = not event.match and event.line.indent > 0 and event.line.message.lower().startswith("error")
+    is_routine = event.line.writer is Writer.WORKER or is_quoted or (not event.match and is_in_training(event))
     return not is_routine and is_last(event)
 
 

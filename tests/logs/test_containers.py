@@ -18,6 +18,7 @@ LINES = list(enumerate(LOG.splitlines(), 1_772_000_000))
 ERROR_LINE = 9
 DOCUMENTS = {
     "ray": {"logs": LOG},
+    "kaggle": [{"stream_name": "stderr", "time": at / 9, "data": LOG[at : at + 50]} for at in range(0, len(LOG), 50)],
     "loki": {
         "status": "success",
         "data": {

@@ -184,6 +184,22 @@ def test_a_process_that_dies_twice_leaves_doubt():
     assert (root.cause, root.confidence) == ("gpu-oom", "medium")
 
 
+def test_a_second_death_that_nothing_knows_leaves_doubt_only_if_the_program_is_the_same():
+    assert root_of(traceback(GPU_OOM), traceback(NOVEL)).confidence == "medium"
+    assert root_of(traceback(GPU_OOM), traceback(NOVEL, file="/work/plot.py")).confidence == "high"
+
+
+def test_a_tools_answer_at_the_end_of_a_log_is_not_the_programs_last_word():
+    start = LAUNCH + "Loading the tools\n"
+    assert cause_of(start, "Error: no such order\n") == "unknown"
+    assert cause_of(start, "Tool result:\n   Error: no such order\n") is None
+
+
+def test_sagemakers_prefix_names_the_rank():
+    root = root_of(traceback(NOVEL, "[1,mpirank:3,algo-2]<stderr>:", file="/work/train.py"))
+    assert (root.cause, root.process) == ("user-code", "rank 3")
+
+
 def test_a_rank_that_dies_after_its_program_did_leaves_doubt_but_two_ranks_do_not():
     later = traceback(DISK_FULL, "[rank1]: ")
     assert root_of(traceback(GPU_OOM), later).confidence == "medium"

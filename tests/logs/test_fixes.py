@@ -186,3 +186,16 @@ def test_a_missing_column_is_told_from_a_split(column, advice):
 def test_an_errors_own_advice_ends_where_the_next_message_begins():
     error = "ValueError: The quux is odd. Please set it to an even number\nException ignored in: <function close>"
     assert root_of(traceback(error)).fix.endswith("an even number")
+
+
+@pytest.mark.parametrize(
+    ("problem", "advice"), [("certificate verify failed", "SSL_CERT_FILE"), ("unexpected record", "server's own log")]
+)
+def test_an_untrusted_certificate_is_told_from_a_bad_reply(problem, advice):
+    assert advice in root_of(traceback(f"ssl.SSLError: {problem}", file="/env/site-packages/httpx/_client.py")).fix
+
+
+def test_a_mini_batch_that_leaves_a_gpu_nothing_needs_no_smaller_micro_batch():
+    fix = root_of(traceback("AssertionError: ppo_mini_batch_size 0 should be larger than 0 after normalization")).fix
+    assert "Raise ppo_mini_batch_size" in fix
+    assert "micro" not in fix
