@@ -109,9 +109,7 @@ class Stack:
 
     def _doubt(self, bug: Bug, confirmed: set[str]) -> str:
         process, settings = self.process, self.process.settings
-        if process.conditional:
-            return "it stands behind a condition that only running could decide"
-        if doubt := process.unread or (settings.own_rules if settings else ""):
+        if doubt := process.doubt or process.unread or (settings.own_rules if settings else ""):
             return doubt
         if self.python.lock:
             return "the versions are those of the lock file, which may be out of date"

@@ -127,7 +127,8 @@ def _doubt(process: Process, program: Program) -> str:
     if process.files.reinstalled:
         return f"the script first installs another {process.files.reinstalled}"
     edited = process.files.written.keys() - _written(process).keys()
-    if process.files.configs_edited or any(path.endswith(_READ_BY_PROGRAMS) for path in edited):
+    edits_any = process.files.configs_edited or process.files.updated_by
+    if edits_any or any(path.endswith(_READ_BY_PROGRAMS) for path in edited):
         return "the script first edits files that the program may read"
     for word, name in _named(program):
         if word.why_unknown and not _is_label(name):

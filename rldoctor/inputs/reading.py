@@ -47,8 +47,8 @@ class Reading:
     def fault(self, cause: str, message: str, evidence: Sequence[Evidence], fix: str, doubt: str = "") -> Finding:
         """A failure; or, with any doubt that it will hit the job, a warning that says so."""
         process = self.process
-        if process.conditional:
-            doubt = "it stands behind a condition that only running could decide"
+        if process.doubt:
+            doubt = process.doubt
         elif process.container:
             doubt = f"it runs in the container {process.container}, whose files may be others"
         if doubt:
@@ -70,7 +70,10 @@ class Reading:
         """Find where the program may save a model into that folder before it builds its last trainer."""
         results = self.trace.results
         trainers = [index for index, one in enumerate(results) if one.function.name.endswith("Trainer")]
+        is_checkpoint = any(part.startswith("checkpoint-") for part in folder.parts)
         for one in results[: max(trainers, default=None)]:
+            if one.function.name == "train" and is_checkpoint:
+                return one.call.place
             if one.function.name in _SAVE_MODELS:
                 named = path_text(one.call.argument(*_SAVE_MODELS[one.function.name]))
                 if named is None or folder.is_relative_to(self.trace.resolve(named) or "/"):

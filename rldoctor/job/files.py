@@ -35,6 +35,8 @@ class Files:
     installs: bool = False
     # The programs that an earlier step logs in with or sets up, such as `wandb` and `hf`.
     logins: frozenset[str] = frozenset()
+    # An earlier step that may change any file of a checkout that is on disk now, such as `git pull`.
+    updated_by: str = ""
 
     def content(self, path: str) -> Text | None:
         """The text that the script puts in a file; None where it leaves the file as it is on disk."""
@@ -93,6 +95,7 @@ class Files:
             self.redirected | other.redirected,
             self.installs or other.installs,
             self.logins | other.logins,
+            self.updated_by or other.updated_by,
         )
 
 

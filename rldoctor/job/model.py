@@ -241,6 +241,14 @@ class Process:
         return bool(self.container or self.files.reinstalled or (self.program and self.program.lock))
 
     @property
+    def doubt(self) -> str:
+        """Why it may not run as it was read; empty if it will."""
+        if self.conditional:
+            return "it stands behind a condition that only running could decide"
+        step = self.files.updated_by
+        return step and f"the script first runs `{step}`, which may change the files that were read"
+
+    @property
     def needs_ray(self) -> bool:
         """Whether it is a Ray node, or it or its engine takes GPUs from one."""
         executor = known(self.engine.executor) if self.engine else None

@@ -191,8 +191,8 @@ class Subject:
         return Finding(self._rule.cause, severity, message, [*lines, *filter(None, notes)], fix)
 
     def _doubt(self, values: Sequence[Value[Any]], others: Sequence[Process], whatever_runs: bool) -> str:
-        if any(process.conditional for process in (self.process, *others)):
-            return "it stands behind a condition that only running could decide"
+        if doubt := next(filter(None, (process.doubt for process in (self.process, *others))), ""):
+            return doubt
         settings = self.process.settings
         if settings is None:
             return ""

@@ -1,5 +1,6 @@
 import pytest
 
+from rldoctor.plugin import Level
 from tests.inputs.projects import REWARDS
 
 pytestmark = pytest.mark.slow  # each case starts the job's Python
@@ -100,3 +101,32 @@ def test_a_name_that_a_table_of_rewards_lacks_warns(project):
 )
 def test_a_reward_takes_the_trainers_arguments(project, rewards, said):
     assert project.write({"rewards.py": rewards}).check("code").said == said
+
+
+@pytest.mark.parametrize(
+    ("before", "said"),
+    [
+        ("git pull", "config-key?"),
+        ("git -C . checkout exp", "config-key?"),
+        ("patch -p1 < mend.patch", "config-key?"),
+        ("git rev-parse HEAD; git status", "config-key"),
+        ("git -C tools/wren checkout v2", "config-key"),
+    ],
+)
+def test_code_that_the_script_updates_first_may_be_other_code(project, before, said):
+    assert project.check("code", "--beta 1", before=before).said == said
+
+
+@pytest.mark.parametrize(("before", "said"), [("git pull", "batch-config?"), ("git log", "batch-config")])
+def test_settings_that_the_script_updates_first_may_be_others(project, before, said):
+    project.edit("=args.batch", "=3, gradient_accumulation_steps=1")
+    assert project.check("config", before=before).said == said
+
+
+@pytest.mark.parametrize(("name", "said"), [("sft/checkpoint-2", "model-access?"), ("sft/other", "model-access")])
+def test_an_offline_job_may_load_the_checkpoint_of_its_own_warm_up(project, name, said):
+    project.add("from transformers import Trainer\nTrainer(output_dir='sft').train()")
+    project.edit("GRPOTrainer(args.model, ", f"GRPOTrainer(model={name!r}, reward_funcs=").edit(
+        "config, rows", "args=config"
+    )
+    assert project.check("config", level=Level.QUICK, HF_HUB_OFFLINE="1").said == said

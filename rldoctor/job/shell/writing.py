@@ -25,6 +25,7 @@ _EDITOR = re.compile(
 _OUTPUT_FLAG = re.compile(r"(?:-[oO]|--(?:out|dest|dst|save)[\w-]*)=")
 _CODE_WRITES = re.compile(r"""write|dump|save|['"][wa]\+?['"]""")
 _FILE_IN_CODE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:ya?ml|json)\b")
+_GIT_UPDATES = {"pull", "checkout", "switch", "restore", "reset", "merge", "rebase", "cherry-pick", "apply", "am"}
 _SETS_UP = ("login", "auth", "offline", "disabled", "off")
 _INSTALLERS = {"pip", "pip3", "uv", "conda", "mamba", "micromamba"}
 # The packages whose release decides a verdict, as an installer is given them.
@@ -49,6 +50,7 @@ def files_after(words: Sequence[Argument], stdin: Text | None, state: State) -> 
         if (path := resolve(target, state.cwd)) and (path in files.written or os.path.isfile(path)):
             files = files.with_written(path, unknown_text(f"`{name}` decides what it holds"))
     files = replace(files, reinstalled=files.reinstalled or _reinstalled(words))
+    files = replace(files, updated_by=files.updated_by or _updates_checkout(words, state.cwd))
     files = replace(files, ran_own_program=files.ran_own_program or _is_own_program(words))
     return _with_handed(files, words, state.cwd)
 
@@ -82,6 +84,18 @@ def _is_own_program(words: Sequence[Argument]) -> bool:
         known = {"pip", *(one.module for one in frameworks().values())}
         return texts[texts.index("-m") + 1].partition(".")[0] not in known
     return any(text.endswith(".py") for text in texts) and any("python" in text for text in texts)
+
+
+def _updates_checkout(words: Sequence[Argument], cwd: str | None) -> str:
+    """Name the step, if it patches or updates a folder that is there now. One that is yet to be cloned was not read."""
+    name, texts = words[0].basename, [word.text for word in words[1:]]
+    if texts[:1] == ["-C"] and len(texts) > 2:
+        cwd, texts = None if words[2].why_unknown else resolve(texts[1], cwd), texts[2:]
+    if cwd and not os.path.isdir(cwd):
+        return ""
+    if name == "git" and texts and texts[0] in _GIT_UPDATES:
+        return f"git {texts[0]}"
+    return name if name == "patch" else ""
 
 
 def _with_setup(files: Files, words: Sequence[Argument]) -> Files:
