@@ -101,8 +101,9 @@ def test_other_healthy_styles(tmp_path, warm, files):
         (project(('"pad_token": "<pad>", "eos_token": "</s>", ', "")), "tokenizer-setup"),
         (project(LORA, ("q_proj', 'v_proj", "c_attn")), "config-key"),
         (project(("trainer.train()", "trainer.train(True)")), "checkpoint-resume"),
+        (project((', split="train"', "")), "dataset-format"),
     ],
-    ids=["no-prompt", "few-rows", "ranks", "positions", "no-eos", "lora-targets", "no-checkpoint"],
+    ids=["no-prompt", "few-rows", "ranks", "positions", "no-eos", "lora-targets", "no-checkpoint", "no-split"],
 )
 def test_a_mistake_is_found(tmp_path, warm, files, cause):
     assert causes(rehearse(tmp_path, files, warm)) == [cause]
@@ -271,6 +272,45 @@ def test_a_job_that_starts_and_is_of_no_use_is_warned_of(tmp_path, warm, edit, c
 def test_what_follows_training_is_read_and_not_run(tmp_path, warm, code, status):
     result = rehearse(tmp_path, project(("trainer.train()", f"trainer.train()\n{code}")), warm)
     assert result.status == status and result.data["finished"], result
+
+
+CONTRADICTS = {"model/generation_config.json": json.dumps({"do_sample": False, "temperature": 0.9})}
+
+
+def subclass(method):
+    return "trainer = GRPOTrainer(", f"class Own(GRPOTrainer):\n    def {method}: 1 / 0\ntrainer = Own("
+
+
+@pytest.mark.parametrize(
+    ("files", "found"),
+    [
+        (project() | CONTRADICTS, ["config-key"]),
+        (project(LORA) | CONTRADICTS, []),
+        (project(setting("save_strategy='no'")) | CONTRADICTS, []),
+        (project(before_training("trainer.model.generation_config.do_sample = True")) | CONTRADICTS, []),
+        (project(subclass("save_model(self, output_dir=None)")), ["user-code"]),
+        (project(subclass("_save_checkpoint(self, model, trial, metrics)")), ["user-code"]),
+        (project(subclass("_save_checkpoint(self, model, trial, metrics=None)")) | CONTRADICTS, []),
+    ],
+    ids=range(7),
+)
+def test_what_would_end_the_job_at_its_first_checkpoint_fails(tmp_path, warm, files, found):
+    assert causes(rehearse(tmp_path, files, warm)) == found
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("open(run.dir + '/notes.txt', 'w').close()", "pass"),
+        ("run.use_artifact('rows:latest').download()", "warn"),
+        ("print('See ' + run.url)", "warn"),
+        ("print('See ' + None)", "fail"),
+    ],
+    ids=range(4),
+)
+def test_a_tracker_that_is_off_does_not_fail_the_job(tmp_path, warm, code, status):
+    edit = before_training(f"import wandb\nrun = wandb.init()\n{code}")
+    assert rehearse(tmp_path, project(edit), warm).status == status
 
 
 WARMS_UP = """\

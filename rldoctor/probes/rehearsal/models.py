@@ -58,6 +58,7 @@ def _replace_loading(base: Any, plan: Plan) -> None:
         hub = {option: kwargs.pop(option) for option in _HUB_OPTIONS if option in kwargs}
         adapter = (kwargs.get("adapter_kwargs") or {}).get("_adapter_model_path")
         kwargs = _for_the_cpu(kwargs)
+        given = dict(kwargs)
         config = kwargs.pop("config", None)
         if config is None or isinstance(config, (str, os.PathLike)):
             config, kwargs = cls.config_class.from_pretrained(
@@ -73,7 +74,7 @@ def _replace_loading(base: Any, plan: Plan) -> None:
         model.name_or_path = model.config.name_or_path = name
         if model.can_generate():
             folders.setdefault(name, saved[key])
-            _copy_generation_config(model, name, hub)
+            _copy_generation_config(model, name, hub, given)
         if adapter:
             from peft import PeftConfig
 
@@ -131,11 +132,13 @@ def _save(cls: Any, config: Any, args: tuple[Any, ...], folder: str) -> str:
     return folder
 
 
-def _copy_generation_config(model: Any, name: str, hub: dict[str, Any]) -> None:
+def _copy_generation_config(model: Any, name: str, hub: dict[str, Any], given: dict[str, Any]) -> None:
     kind = type(model.generation_config)
     model.generation_config = kind.from_model_config(model.config)
     with contextlib.suppress(OSError):
-        model.generation_config = kind.from_pretrained(name, **hub)
+        model.generation_config = given.get("generation_config") or kind.from_pretrained(name, **hub)
+    settings = vars(model.generation_config)
+    settings.update({key: value for key, value in given.items() if key in settings and key[0] != "_"})
 
 
 def _shorten(mixin: Any, most: int) -> None:

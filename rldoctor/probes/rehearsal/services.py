@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+import traceback
 from fnmatch import fnmatch
 from typing import Any
 
 from . import events
+from .failures import excusers
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
 
@@ -44,7 +47,21 @@ def switch_off(plan: Plan) -> None:
 
 def _disable_tracker(module: Any) -> None:
     silence(module, "login", result=True)
-    wrap(module, "init")(lambda original, *args, **kwargs: original(*args, **{**kwargs, "mode": "disabled"}))
+    excusers.append(_misses_its_tracker)
+
+    @wrap(module, "init")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        run = original(*args, **{**kwargs, "mode": "disabled"})
+        if isinstance(folder := getattr(run, "dir", None), str) and folder:
+            os.makedirs(folder, exist_ok=True)  # a live run has it, and jobs write there
+        return run
+
+
+def _misses_its_tracker(error: BaseException) -> str | None:
+    """Excuse a stumble over the None that a disabled run gives for an artifact, a file or its address."""
+    lines = " ".join(frame.line or "" for frame in traceback.extract_tb(error.__traceback__))
+    is_asked = re.search(r"wandb|swanlab|artifact|\.download\(|\brun\.(?:\w*url|restore)", lines)
+    return "it needs an answer from its tracker, which is off" if is_asked and "NoneType" in str(error) else None
 
 
 def _no_uploads(module: Any) -> None:

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import afterwards, events, own_steps
+from . import afterwards, events, own_steps, saving
 from .failures import excuse, excusers, fail
 from .hooks import silence, when_imported, wrap
 from .plan import Plan
@@ -209,6 +209,7 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
         original(*args, **kwargs)
         if is_over:
             own_steps.judge_later_events(trainer)
+            saving.judge(trainer)
             afterwards.judge(trainer)
             script.end()
 
