@@ -31,7 +31,8 @@ def judge(trainer: Any) -> None:
         if is_users(function.__code__.co_filename):
             _judge_signature(method, name, count, named)
             return
-        if not function.__module__.startswith(("transformers.", "trl.")):
+        only_adds = name == "_save_checkpoint" and "super" in function.__code__.co_names  # such as a model card
+        if not (only_adds or function.__module__.startswith("transformers.")):
             return
     # An adapter is saved without the model's generation settings.
     if getattr(type(trainer.model), "save_pretrained", None) is transformers.PreTrainedModel.save_pretrained:
