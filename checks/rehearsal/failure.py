@@ -56,7 +56,7 @@ def judge(context: Context, job: Cast, performance: Performance) -> Finding:
     message = " ".join(
         filter(None, (known.message if known else "The job's program raised an error.", ending["during"]))
     )
-    places = [evidence_at(place) for place in ending["places"][:3]]
+    places = list(dict.fromkeys(map(evidence_at, ending["places"])))[:3]  # a comprehension has a frame of its own
     return Finding(cause, Severity.FAIL, message, [*places[:1], Evidence(one_line(error)), *places[1:]], fix)
 
 

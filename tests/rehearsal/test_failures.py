@@ -87,6 +87,11 @@ def test_a_failure_points_at_the_users_innermost_line(tmp_path):
     assert place(rehearse(tmp_path, files)) == ("rewards.py", 3)
 
 
+def test_a_line_with_two_frames_is_shown_once(tmp_path):
+    (finding,) = rehearse(tmp_path, {"train.py": "sum(text.size for text in 'ab')"}).findings
+    assert [one.line for one in finding.evidence if one.file] == [1]
+
+
 def test_a_launcher_gives_the_program_its_rank(tmp_path):
     program = f"{TOOLKIT}import os\nrehearsal.finish(os.environ['LOCAL_RANK'] + os.environ['WORLD_SIZE'])"
     result = rehearse(tmp_path, {"job.sh": "torchrun --nproc_per_node 4 train.py", "train.py": program})
