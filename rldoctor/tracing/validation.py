@@ -114,21 +114,21 @@ class Validation(Trace):
         self.call(reduce(self.attribute, methods, self.definition(first)), Call([config], {}, Place("", 0)))
 
     @staticmethod
-    def override(raw: Any) -> Any:
-        """Convert an override's text as OmegaConf does, where it is plainly a switch, a number or a name."""
-        if not isinstance(raw, str):
-            return raw if isinstance(raw, int | float) else UNKNOWN
-        for convert in (lambda text: {"true": True, "false": False}[text.lower()], int, float):
-            with suppress(KeyError, ValueError):
-                return convert(raw)
-        is_name = re.fullmatch(r"[\w/][\w/.+-]*", raw) and raw.lower() not in ("yes", "no", "on", "off")
-        return raw if is_name else UNKNOWN
+    def overridden(defaults: Mapping[str, Any], given: Given) -> dict[str, Any]:
+        """Lay a job's overrides over the defaults, by dotted key, with the types that OmegaConf gives them."""
+        values = {key: None if raw is None else _typed(raw) for key, raw in defaults.items()}
+        return values | {key: value and _typed(value.value) for key, value in given.items()}
+
+    @staticmethod
+    def section(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Take the values under that dotted name, with their keys from there on."""
+        return {key.removeprefix(f"{name}."): value for key, value in values.items() if key.startswith(f"{name}.")}
 
     def namespace(self, values: Mapping[str, Any]) -> Instance:
         """Make an object with these attributes. Dotted names make objects within it."""
         attributes = Table({key: value for key, value in values.items() if "." not in key})
         for section in {key.partition(".")[0] for key in values if "." in key}:
-            attributes[section] = self.namespace(_under(section, values))
+            attributes[section] = self.namespace(self.section(section, values))
         return Instance(None, attributes)
 
     def fields(self, name: str) -> dict[str, str]:
@@ -143,7 +143,7 @@ class Validation(Trace):
         """
         arguments = {key: value for key, value in values.items() if "." not in key and key != "_target_"}
         for key, annotation in self.fields(name).items():
-            if inner := _under(key, values):
+            if inner := self.section(key, values):
                 named = inner.get("_target_") if "_target_" in values else re.sub(r"^Optional\[|\]$", "", annotation)
                 arguments[key] = self.dataclass(named.rpartition(".")[2], inner) if isinstance(named, str) else UNKNOWN
         return self.call(self.definition(name), Call([], arguments, Place("", 0)))
@@ -224,5 +224,12 @@ def _has_attribute(trace: Trace, call: Call) -> Any:
     return (isinstance(call.argument(0, ""), str | list) and call.argument(1, "") == "__len__") or UNKNOWN
 
 
-def _under(section: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.partition(".")[2]: value for key, value in values.items() if key.startswith(f"{section}.")}
+def _typed(raw: Any) -> Any:
+    """Convert an override's text as OmegaConf does, where it is plainly a switch, a number or a name."""
+    if not isinstance(raw, str):
+        return raw if isinstance(raw, int | float) else UNKNOWN
+    for convert in (lambda text: {"true": True, "false": False}[text.lower()], int, float):
+        with suppress(KeyError, ValueError):
+            return convert(raw)
+    is_name = re.fullmatch(r"[\w/][\w/.+-]*", raw) and raw.lower() not in ("yes", "no", "on", "off")
+    return raw if is_name else UNKNOWN

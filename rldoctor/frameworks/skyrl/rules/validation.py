@@ -26,9 +26,7 @@ def own_validation(skyrl: Subject) -> Faults:
     def start(trace: "Validation", given: Given) -> None:
         # The dataclasses know their own defaults, but for those that the job's subclasses change.
         defaults = {key: raw for key, raw in settings.defaults.items() if raw is not None or uses_hydra}
-        values = {key: None if raw is None else trace.override(raw) for key, raw in defaults.items()}
-        values |= {key: value and trace.override(value.value) for key, value in given.items()}
-        values = {settings.spell(key): value for key, value in values.items()}
+        values = {settings.spell(key): value for key, value in trace.overridden(defaults, given).items()}
         trace.validate("validate_cfg", trace.namespace(values) if uses_hydra else trace.dataclass(ROOT_CLASS, values))
 
     fills_in = any("def __post_init__" in text_of(file) for file in settings.own_code)

@@ -20,12 +20,10 @@ def own_validation(verl: Subject) -> Faults:
     targets = {section: known(settings.text(f"{section}._target_")) or "" for section in _SECTIONS}
 
     def start(trace: "Validation", given: Given) -> None:
-        values = {key: None if raw is None else trace.override(raw) for key, raw in settings.defaults.items()}
-        values |= {key: value and trace.override(value.value) for key, value in given.items()}
+        values = trace.overridden(settings.defaults, given)
         for section, target in targets.items():
             if target.startswith("verl.") and BUILDS_DATACLASS[section].find(verl.release):
-                inner = {key[len(section) + 1 :]: one for key, one in values.items() if key.startswith(f"{section}.")}
-                trace.dataclass(target.rpartition(".")[2], inner)
+                trace.dataclass(target.rpartition(".")[2], trace.section(section, values))
 
     if any(targets.values()):
         yield from tracing.Validator(("workers/config/*.py",), start).refusals(verl)
