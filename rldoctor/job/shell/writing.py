@@ -91,11 +91,10 @@ def _updates_checkout(words: Sequence[Argument], cwd: str | None) -> str:
     name, texts = words[0].basename, [word.text for word in words[1:]]
     if texts[:1] == ["-C"] and len(texts) > 2:
         cwd, texts = None if words[2].why_unknown else resolve(texts[1], cwd), texts[2:]
-    if cwd and not os.path.isdir(cwd):
+    is_git = name == "git" and texts and texts[0] in _GIT_UPDATES
+    if not (is_git or name == "patch") or (cwd and not os.path.isdir(cwd)):
         return ""
-    if name == "git" and texts and texts[0] in _GIT_UPDATES:
-        return f"git {texts[0]}"
-    return name if name == "patch" else ""
+    return f"git {texts[0]}" if is_git else name
 
 
 def _with_setup(files: Files, words: Sequence[Argument]) -> Files:
